@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from irscope.ir import ptx, sass
 from irscope.model import Kernel
 
 if TYPE_CHECKING:
@@ -14,10 +16,7 @@ if TYPE_CHECKING:
 
 COVERED_SHARE = 0.9
 NOT_MAPPED = "this kernel has no op map; `irscope trace --op-map all` makes one"
-_OPCODE = {
-    "ptx": re.compile(r"\s*(?:@!?%?\w+\s+)?([a-z][\w.:]*)[\s;]"),
-    "sass": re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)"),
-}
+_PARSERS = {"ptx": ptx.parse, "sass": sass.parse}
 _MOVES_DATA = ("STS", "BAR", "LDS", "SHFL", "PRMT", "SEL", "WARPSYNC")
 
 
@@ -44,8 +43,13 @@ class Instructions:
         return words and f"{words} on its whole source line"
 
 
-def opcodes(stage: str, lines: list[str]) -> list[str | None]:
-    return [found[1] if (found := _OPCODE[stage].match(line)) else None for line in lines]
+def count_opcodes(stage: str, text: str, keys: Sequence[object]) -> dict[object, Counter[str]]:
+    """Grouped by `keys`, which has one for each line of the text."""
+    counts: dict[object, Counter[str]] = defaultdict(Counter)
+    for one in _PARSERS[stage](text).instructions:
+        if one.line <= len(keys):
+            counts[keys[one.line - 1]][one.opcode] += 1
+    return counts
 
 
 def kernels_to_map(analysis: Analysis) -> list[Kernel]:

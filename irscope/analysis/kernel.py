@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -10,7 +10,7 @@ from irscope.analysis import places
 from irscope.analysis.conversions import Conversion, find_conversions
 from irscope.analysis.dataflow import Dataflow
 from irscope.analysis.findings import Finding
-from irscope.analysis.instructions import NOT_MAPPED, Instructions, opcodes
+from irscope.analysis.instructions import NOT_MAPPED, Instructions, count_opcodes
 from irscope.analysis.listing import STAGE_TITLES, LazyMarks, Listing, Mark, finding_mark
 from irscope.analysis.round_trips import RoundTrip, find_round_trips
 from irscope.ir import locations, mlir
@@ -83,11 +83,8 @@ class KernelAnalysis:
     def _opcodes(self, stage: str, by_op: bool) -> dict[object, Counter[str]]:
         if stage not in self._counted:
             listing = self.listing(stage)
-            counts: dict[object, Counter[str]] = defaultdict(Counter)
-            for key, opcode in zip((listing.ops or ()) if by_op else listing.places, opcodes(stage, listing.lines)):
-                if opcode:
-                    counts[key][opcode] += 1
-            self._counted[stage] = counts
+            keys = (listing.ops or ()) if by_op else listing.places
+            self._counted[stage] = count_opcodes(stage, listing.text, keys)
         return self._counted[stage]
 
     def _ops(self, stage: str, count: int) -> list[int] | None:

@@ -40,6 +40,8 @@ def parse(text: str) -> Assembly:
         if label := _LABEL.match(line):
             labels[label[1]] = len(instructions)
             line = line[label.end() :]
+        if line.startswith("call") and ";" not in line:
+            line += ";"  # older LLVMs give each of a call's operands a line of its own
         for statement in line.split(";")[:-1]:  # inline assembly can put several on a line
             if found := _INSTRUCTION.match(statement):
                 guard, opcode, operands = found.groups()
