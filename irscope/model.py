@@ -108,6 +108,7 @@ class Kernel:
     kind: Literal["kernel", "copy", "memset"] = "kernel"
     linked: bool = True  # false for Triton launches that could not be tied to a binary
     symbol: str | None = None  # a library kernel's full demangled name
+    extension: str | None = None  # the base name of the user's shared object that holds a library kernel
     location: Location | None = None
     target: str | None = None
     constants: dict[str, Scalar] = field(default_factory=dict)

@@ -21,6 +21,7 @@ _KERNEL_FIELDS = (
         "kind",
         "linked",
         "symbol",
+        "extension",
         "target",
         "location",
         "constants",

@@ -20,6 +20,7 @@ from irscope.importers.assemble import assemble, concatenate
 from irscope.importers.merge import merge_breaks, merge_graphs, merge_regions
 from irscope.importers.spool import dynamo, records, run
 from irscope.importers.spool.events import ProcessSpool
+from irscope.importers.spool.extensions import with_extensions
 from irscope.importers.spool.kernels import build_kernel
 from irscope.importers.spool.launches import read_launches
 from irscope.importers.spool.op_maps import Progress, with_op_maps
@@ -110,7 +111,7 @@ def read_spool(
         regions=merge_regions(Region(event["name"], event["labels"]) for event in events("region") if event["counted"]),
         checks=tuple(check for spool in spools for check in records.checks(spool)),
     )
-    trace = run.with_loss_warnings(trace)
+    trace = run.with_loss_warnings(with_extensions(trace, spools, folder, texts, tools, own))
     if to_map is None:
         return trace
     binaries = {event["id"]: partial(blob, event["artifacts"].get("cubin", "")) for event in distinct}
