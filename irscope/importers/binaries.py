@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from irscope.importers import limits
 from irscope.importers.fields import Json, mapping, natural, scalar, word
-from irscope.ir import cubin, locations
+from irscope.ir import amdgcn, cubin, locations
 from irscope.model import STAGES, Kernel, Location, Origin
 from irscope.paths import is_generated
 from irscope.store.texts import MemoryTexts
@@ -65,7 +65,7 @@ def build(name: str, stages: Mapping[str, str], metadata: Json, texts: MemoryTex
         stages=keys,
     )
     if "amdgcn" in stages:
-        return _with_amd_resources(kernel, name, stages["amdgcn"])
+        return with_amdgcn(kernel, name, stages["amdgcn"])
     return replace(kernel, notes=(SPILLS_UNKNOWN,)) if (kernel.target or "").startswith("sm_") else kernel
 
 
@@ -88,6 +88,17 @@ def with_cubin(kernel: Kernel, binary: bytes) -> Kernel:
         return kernel
     # Spills go to the stack, so a kernel without one has none.
     return replace(kernel, spill_bytes=0, notes=tuple(note for note in kernel.notes if note != SPILLS_UNKNOWN))
+
+
+def with_amdgcn(kernel: Kernel, name: str, text: str) -> Kernel:
+    used = amdgcn.resources(text, name)
+    return replace(
+        kernel,
+        num_warps=kernel.num_warps or natural(used.warps, 1 << 10) or None,
+        registers=used.registers,
+        spill_bytes=used.spill_bytes,
+        stack_bytes=used.stack_bytes,
+    )
 
 
 def _number(before: str, text: str) -> int | None:
@@ -126,18 +137,3 @@ def _definition(stages: Mapping[str, str]) -> Location | None:
         chain = locations.chains("ptx", "\n".join([first[0], "ret;", *_FILES.findall(stages["ptx"])]))[1]
         return chain[-1] if chain else None
     return None
-
-
-def _with_amd_resources(kernel: Kernel, name: str, text: str) -> Kernel:
-    entries = text.partition("amdhsa.kernels:")[2].split("\n  - ")[1:]
-    entry = next((one for one in entries if len(entries) == 1 or f" {name}.kd" in one), "")
-    spilled, threads, lanes = (
-        _number(rf"\.{key}: +", entry) for key in ("vgpr_spill_count", "max_flat_workgroup_size", "wavefront_size")
-    )
-    return replace(
-        kernel,
-        num_warps=kernel.num_warps or (natural(threads // lanes, 1 << 10) or None if threads and lanes else None),
-        registers=_number(r"\.vgpr_count: +", entry),
-        spill_bytes=spilled and spilled * 4,
-        stack_bytes=_number(r"\.private_segment_fixed_size: +", entry),
-    )

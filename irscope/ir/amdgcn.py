@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 from irscope.ir.assembly import AccessKind, Assembly, GlobalAccess, Instruction
 
@@ -11,7 +12,19 @@ _LABEL = re.compile(r"([.$\w]+):$")
 _INSTRUCTION = re.compile(r"((?:[sv]|ds|global|buffer|flat|scratch|tensor)_\w+)(?:\s+(.*))?$")
 _ACCESS = re.compile(r"(?:global|buffer|flat)_(load|store)_(lds_)?(?:[us]?(byte|short|dword)(?:x(\d))?|[bui](\d{1,3}))")
 _BITS = {"byte": 8, "short": 16, "dword": 32}
-_SPILLS = re.compile(r"\.vgpr_spill_count:\s+(\d{1,9})")
+_FUNCTION = re.compile(r"\.type[ \t]+([^\s,]{1,4096}),@function")
+_SYMBOL = re.compile(r"\.symbol:[ \t]+['\"]?([^\s'\"]{1,4096})\.kd\b")
+_FIGURE = re.compile(r"\.(\w{1,40}):[ \t]+(\d{1,9})\b")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """For each thread, but for `warps`."""
+
+    registers: int | None = None
+    spill_bytes: int | None = None
+    stack_bytes: int | None = None
+    warps: int | None = None
 
 
 def parse(text: str) -> Assembly:
@@ -41,10 +54,27 @@ def global_access(instruction: Instruction) -> GlobalAccess | None:
     return GlobalAccess(kind, bits, bool(found[2]) or instruction.operands.endswith(" lds"))
 
 
+def resources(text: str, name: str | None = None) -> Resources:
+    """From the metadata. Where that lists several kernels: of `name`, or else of the one whose code is in the text."""
+    entries = text.partition("amdhsa.kernels:")[2].partition(".end_amdgpu_metadata")[0].split("\n  - ")[1:]
+    if len(entries) > 1:
+        named = {symbol[1]: entry for entry in entries if (symbol := _SYMBOL.search(entry))}
+        wanted = {name} & named.keys() or set(_FUNCTION.findall(text)) & named.keys()
+        entries = [entry for symbol, entry in named.items() if symbol in wanted]
+    if len(entries) != 1:
+        return Resources()
+    figures = {key: int(value) for key, value in _FIGURE.findall(entries[0])}
+    spilled, threads, lanes = map(figures.get, ("vgpr_spill_count", "max_flat_workgroup_size", "wavefront_size"))
+    return Resources(
+        registers=figures.get("vgpr_count"),
+        spill_bytes=spilled and 4 * spilled,  # a vector register holds 4 bytes for each thread
+        stack_bytes=figures.get("private_segment_fixed_size"),
+        warps=threads // lanes if threads and lanes else None,
+    )
+
+
 def spill_bytes(text: str) -> int | None:
-    """For each thread: a vector register holds 4 bytes of it."""
-    found = _SPILLS.search(text)
-    return 4 * int(found[1]) if found else None
+    return resources(text).spill_bytes
 
 
 def is_local_access(opcode: str) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from irscope.importers.binaries import with_amdgcn
 from irscope.importers.spool.events import Event
 from irscope.ir import cubin
 from irscope.model import Kernel, Location, Origin, Relocation
@@ -58,7 +58,7 @@ def build_kernel(
     if binary is not None:
         kernel = _read_binary(kernel, binary, stages, tools)
     elif "amdgcn" in stages:
-        kernel = _read_amdgcn(kernel, stages["amdgcn"])
+        kernel = with_amdgcn(kernel, kernel.name, stages["amdgcn"])
     return replace(kernel, stages={name: texts.add(text) for name, text in stages.items()})
 
 
@@ -76,9 +76,3 @@ def _read_binary(kernel: Kernel, binary: bytes, stages: dict[str, str], tools: T
         )
     except ToolError as error:
         return replace(kernel, notes=(*kernel.notes, f"spills are unknown: {error}"))
-
-
-def _read_amdgcn(kernel: Kernel, text: str) -> Kernel:
-    found = {name: int(value) for name, value in re.findall(r"\.(vgpr_count|vgpr_spill_count):\s+(\d+)", text)}
-    spilled = found.get("vgpr_spill_count")
-    return replace(kernel, registers=found.get("vgpr_count"), spill_bytes=spilled and spilled * 4)
