@@ -1,8 +1,4 @@
-"""The GPUs that irscope can stand in for, with their limits.
-
-NVIDIA's blocks and shared memory per multiprocessor are those of CUDA's `cuda_occupancy.h`. The other figures are
-each product's nominal ones.
-"""
+"""The GPUs that irscope can stand in for, with their limits. docs/virtual.md gives the source of each figure."""
 
 from __future__ import annotations
 
@@ -20,9 +16,9 @@ class Target:
     blocks_per_multiprocessor: int
     shared_per_multiprocessor: int
     memory_gib: int
-    l2_mib: int
+    l2_mib: int  # on AMD, of one die, as HIP reports it
     clock_mhz: int
-    memory_clock_mhz: int
+    memory_clock_mhz: int  # half the data rate, as CUDA reports it
     memory_bus_bits: int
     amd: str | None = None  # the architecture that hand-written kernels compile for; torch still sees `capability`
 
