@@ -15,7 +15,7 @@ from irscope.model import Argument
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
 MAX_NUMBER = 1 << 62  # so that the sum of two times still fits numpy's integers
-_MAX_ARGUMENT = 1 << 128
+MAX_ARGUMENT = 1 << 128
 
 
 def encode(value: Any) -> str:
@@ -39,7 +39,7 @@ def _decoder(kind: Any) -> Decoder:
         build: Any = kind
         fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
         if kind is Argument:  # a script may pass any integer, such as an unsigned seed
-            fields["value"] = lambda data: None if data is None else _integer(data, _MAX_ARGUMENT)
+            fields["value"] = lambda data: None if data is None else _integer(data, MAX_ARGUMENT)
         # An unknown field was added by a later release that kept the format.
         return lambda data: build(
             **{name: fields[name](value) for name, value in _expect(data, dict).items() if name in fields}

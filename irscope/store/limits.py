@@ -36,6 +36,14 @@ class Allowance:
             self._spent = spent
             self._counted.add(item)
 
+    def reserve(self, amount: int, stored_bytes: int) -> int:
+        """For a writer: how many bytes to store for an item. None earns credit, since a reader may skip any."""
+        excess = max(amount - stored_bytes * self.per_stored_byte, 0)
+        if self._spent + excess > self.free:
+            return -(-amount // self.per_stored_byte)
+        self._spent += excess
+        return stored_bytes
+
 
 class Allowances:
     """Real traces have about 6 inflated bytes, 1 JSON value or half a launch for each stored byte."""
@@ -44,6 +52,11 @@ class Allowances:
         self.bytes = Allowance("inflated bytes", 128 << 20, 64)
         self.values = Allowance("JSON values", 4_000_000, 16)
         self.launches = Allowance("launches", 1 << 23, 4)
+
+
+def count_values(data: bytes) -> int:
+    """No fewer than the JSON holds, without parsing it."""
+    return sum(map(data.count, b",[{"))
 
 
 def inflate(body: bytes, limit: int = MAX_INFLATED_BYTES) -> bytes:

@@ -108,7 +108,7 @@ class _File:
         body = self._body("parts", "name", name)
         data = b"[]" if body is None else self._inflate(("parts", name), body)
         # Parsed, `{},` takes 25 times its bytes, so values are counted first.
-        self._allowed.values.spend(name, sum(map(data.count, b",[{")), len(body or b""))
+        self._allowed.values.spend(name, limits.count_values(data), len(body or b""))
         with self.reading(name):
             return codec.decode(kind, data.decode())
 

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 
 from irscope.model import Texts, Trace
-from irscope.store.limits import inflate
 
 
 class MemoryTexts:
@@ -18,8 +17,11 @@ class MemoryTexts:
         data = text.encode(errors="backslashreplace")
         key = hashlib.sha256(data).hexdigest()[:24]
         if key not in self._bodies:
-            self._bodies[key] = zlib.compress(data)
+            self.put(key, data)
         return key
+
+    def put(self, key: str, data: bytes) -> None:
+        self._bodies[key] = zlib.compress(data)
 
     def adopt(self, key: str, texts: Texts) -> None:
         self._bodies[key] = texts.compressed(key)
@@ -28,7 +30,8 @@ class MemoryTexts:
         return self._bodies[key]
 
     def __getitem__(self, key: str) -> str:
-        return inflate(self._bodies[key]).decode(errors="replace")
+        # No limit: a body was either made here or checked by the file that it came from.
+        return zlib.decompress(self._bodies[key]).decode(errors="replace")
 
 
 def text_keys(trace: Trace) -> Iterator[str]:
