@@ -162,6 +162,7 @@ class _File:
                 call, steps, duration = map(unpack, row)
                 columns[:, filled : filled + len(call)] = np.stack([call, np.cumsum(steps), duration])
                 filled += len(call)
-            launches = Launches(*columns[:, :filled])
+            # A view of a few launches would keep a whole chunk's 6 MiB alive.
+            launches = Launches(*(columns[:, :filled].copy() if 2 * filled < room else columns[:, :filled]))
             consistency.check_launches(launches, call_count)
         return launches

@@ -33,6 +33,11 @@ def test_a_trace_past_a_limit_is_refused(bomb, tmp_path):
         load(bombs.build(bomb, tmp_path)).launches  # noqa: B018
 
 
+def test_a_few_launches_hold_no_room_for_more():
+    calls = load(SAMPLES / "transpose.irscope").launches.call
+    assert calls.base.nbytes == 3 * calls.nbytes
+
+
 def test_an_allowance_grows_with_stored_bytes_and_counts_an_item_once():
     allowance = Allowance("things", free=10, per_stored_byte=2)
     allowance.spend("a", 110, stored_bytes=50)
