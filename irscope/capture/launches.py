@@ -22,7 +22,10 @@ _tables: list[dict[object, int]] = []
 def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str], first: int) -> Callable[..., Any]:
     """`launch` takes the grid first, and the kernel's arguments, called `names`, from position `first`."""
     known: dict[object, int] = {}
-    _tables.append(known)
+    # For the native wrapper: the positions that tell calls apart, and signatures by its hash of them.
+    telling: list[int] = []
+    by_hash: dict[object, int] = {}
+    _tables.extend([known, by_hash])
     quick_key = _key_function((), ())
     keep_integers = True
 
@@ -32,6 +35,7 @@ def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str
         if len(known) >= MAX_SIGNATURES:
             keep_integers = False
             known.clear()
+            by_hash.clear()
         positions = range(first, len(args))
         shaped = [at for at in positions if hasattr(args[at], "shape")]
         integers = [at for at in positions if isinstance(args[at], int) and keep_integers]
@@ -48,6 +52,7 @@ def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str
             for described in _describe(name, value)
             if keep_integers or "shape" in described
         ]
+        telling[:] = [] if nested else [0, 1, 2, *integers, *(~at for at in shaped)]
         if nested:  # the quick key cannot tell such calls apart, so it must never match
             key = repr((args[:3], arguments))
         if key not in known:
@@ -55,16 +60,19 @@ def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str
             SPOOL.event("signature", id=known[key], kernel=kernel, grid=[int(n) for n in args[:3]], arguments=arguments)
         return known[key]
 
-    def traced(*args: Any) -> Any:
+    def signature_of(args: tuple[Any, ...]) -> int:
+        """0 for a launch that is not to be logged."""
         try:
-            signature = known[quick_key(args)]
+            return known[quick_key(args)]
         except Exception:
-            signature = 0
-        if not signature:
-            with guarded("describing a launch"):
-                signature = 0 if RECORDER.thread.muted else new_signature(args)
-            if not signature:
-                return launch(*args)
+            pass
+        with guarded("describing a launch"):
+            return 0 if RECORDER.thread.muted else new_signature(args)
+        return 0
+
+    def traced(*args: Any) -> Any:
+        if not (signature := signature_of(args)):
+            return launch(*args)
         mark = RECORDER.mark
         mark(signature)
         try:
@@ -75,11 +83,12 @@ def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str
         finally:
             mark(0)
 
+    wrapper = RECORDER.quickened(launch, traced, signature_of, telling, by_hash)
     # Inductor finds a static kernel through its runner's `__self__`; others read the launcher's fields.
-    traced.__dict__.update(getattr(launch, "__dict__", {}), irscope=(kernel, names, first))
+    wrapper.__dict__.update(getattr(launch, "__dict__", {}), irscope=(kernel, names, first))
     if hasattr(launch, "__self__"):
-        traced.__dict__["__self__"] = launch.__self__
-    return traced
+        wrapper.__dict__["__self__"] = launch.__self__
+    return wrapper
 
 
 @functools.cache

@@ -17,11 +17,13 @@
 #include <signal.h>
 
 #include "native_cupti.h"
+#include "native_imports.h"
+#include "native_output.h"
 
-#define BUFFER_BYTES (64 << 10) /* about 300 records: CUPTI holds a buffer back while any of them is running */
+#define SMALLEST_BUFFER (64 << 10) /* about 300 records */
+#define LARGEST_BUFFER (1 << 20)
 #define FLUSH_EVERY_US 200000
 #define MAX_FRAMES 256
-#define MAX_KNOWN (1 << 18)
 
 enum { TUNING = 1, CAPTURED = 2, REPLAY = 4 };
 enum { API_OTHER, API_KERNEL, API_MEMORY, API_GRAPH };
@@ -36,94 +38,19 @@ typedef struct {
     uint32_t correlation, node, device, stream, grid[3], threads, registers, epoch;
 } Record;
 
-typedef struct {
-    int file;
-    size_t used;
-    char data[64 << 10];
-} Output;
+typedef void (*Callback)(void *data, uint32_t domain, uint32_t id, const ApiCall *call);
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* the outputs and `known` */
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER; /* keeps the flusher out of a hand-over */
-static Output events, rows, records;
-static uint64_t known[MAX_KNOWN * 2];
-static size_t known_count;
 static uint8_t api_kinds[3][1024];
-static void *subscriber;
-static volatile int collecting, watching, paused, write_error;
+static void *subscriber, *guest_data;
+static volatile Callback guest; /* torch.profiler's, which shares our subscription */
+static volatile int collecting, watching, paused;
 static volatile uint32_t epoch, capture, region;
 static volatile uint64_t outer_stack;
 static pthread_t outer_thread;
 static __thread uint32_t marked_signature, marked_replay, tuning, last_correlation;
 
-/* ---- Output ---- */
-
-static void drain(Output *output) {
-    if (output != &events) drain(&events); /* rows and records refer to strings and stacks */
-    for (size_t done = 0; done < output->used && !write_error;) {
-        ssize_t written = write(output->file, output->data + done, output->used - done);
-        if (written > 0) done += written;
-        else if (errno != EINTR) write_error = errno;
-    }
-    output->used = 0;
-}
-
-static void put(Output *output, const void *data, size_t size) {
-    if (output->used + size > sizeof output->data) drain(output);
-    memcpy(output->data + output->used, data, size);
-    output->used += size;
-}
-
-static void put_text(const char *format, ...) {
-    char text[160];
-    va_list arguments;
-    va_start(arguments, format);
-    put(&events, text, vsnprintf(text, sizeof text, format, arguments));
-    va_end(arguments);
-}
-
-static uint64_t mix(uint64_t hash, uint64_t value) {
-    hash = (hash ^ value) * 0x9E3779B97F4A7C15ull;
-    return hash ^ hash >> 29;
-}
-
-static uint64_t hash_bytes(uint64_t hash, const char *data, size_t size) {
-    for (size_t at = 0; at < size; at += 8) {
-        uint64_t word = 0;
-        if (size - at >= 8) memcpy(&word, data + at, 8);
-        else memcpy(&word, data + at, size - at);
-        hash = mix(hash, word);
-    }
-    return hash;
-}
-
-static int first_time(uint64_t id) {
-    size_t slot = id >> 1;
-    for (;; slot++) {
-        slot %= MAX_KNOWN * 2;
-        if (known[slot] == id) return 0;
-        if (!known[slot]) break;
-    }
-    if (++known_count == MAX_KNOWN) { /* start over: saying a thing twice is harmless */
-        memset(known, 0, sizeof known);
-        known_count = 0;
-        return 1;
-    }
-    known[slot] = id;
-    return 1;
-}
-
-/* `width` is Python's bytes per character, or 0 for UTF-8. */
-static uint64_t string_id(const char *data, size_t size, int width) {
-    uint64_t id = hash_bytes(size + width, data, size) | 1;
-    if (first_time(id)) {
-        put_text("{\"event\":\"string\",\"id\":%lu,\"width\":%d,\"hex\":\"", id, width);
-        for (size_t at = 0; at < size; at++) put_text("%02x", (uint8_t)data[at]);
-        put_text("\"}\n");
-    }
-    return id;
-}
-
-static uint64_t name_id(const char *name) { return name ? string_id(name, strlen(name), 0) : 0; }
+#include "native_launcher.h"
 
 /* ---- Python stacks ---- */
 
@@ -185,6 +112,9 @@ static uint64_t stack_id(void) {
 /* ---- CUPTI's callbacks ---- */
 
 static void on_call(void *unused, uint32_t domain, uint32_t id, const ApiCall *call) {
+    Callback shared = guest;
+    if (shared) shared(guest_data, domain, id, call);
+    if (domain > RUNTIME_API || id >= sizeof api_kinds[0] || !api_kinds[domain][id]) return;
     if (call->site != API_ENTER || !watching || (paused && !capture)) return;
     if (call->correlation == last_correlation) return; /* the driver call inside a runtime call */
     last_correlation = call->correlation;
@@ -205,9 +135,21 @@ static void on_call(void *unused, uint32_t domain, uint32_t id, const ApiCall *c
     pthread_mutex_unlock(&lock);
 }
 
+static uint64_t wall_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+/* Each change of buffer costs the launching thread time, but CUPTI holds a buffer back while any of its records is
+ * running, and a kill loses it. So a buffer is as large as the launches can fill between two flushes. */
 static void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records) {
-    *buffer = calloc(1, BUFFER_BYTES);
-    *size = *buffer ? BUFFER_BYTES : 0;
+    static __thread uint64_t last_time, last_size;
+    uint64_t now = wall_clock(), bytes = last_size * FLUSH_EVERY_US / ((now - last_time) / 1000 + 1);
+    bytes = bytes < SMALLEST_BUFFER ? SMALLEST_BUFFER : bytes > LARGEST_BUFFER ? LARGEST_BUFFER : bytes & ~4095ull;
+    last_time = now, last_size = bytes;
+    *buffer = calloc(1, bytes);
+    *size = *buffer ? bytes : 0;
     *max_records = 0;
 }
 
@@ -245,12 +187,6 @@ static void on_buffer_done(void *context, uint32_t stream, uint8_t *buffer, size
 }
 
 /* ---- Starting and stopping ---- */
-
-static uint64_t wall_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
 
 /* Once torch.profiler has run, CUPTI counts CPU ticks. Pairs of readings let the importer convert them. */
 static void flush(int forced, int read_clock) {
@@ -293,16 +229,30 @@ static int api_kind(const char *name) {
     return strstr(name, "Memcpy") || strstr(name, "Memset") ? API_MEMORY : API_OTHER;
 }
 
-/* CUPTI takes one subscriber, and torch.profiler keeps that place once it has run. */
+/* Returns CUPTI's status. It takes one subscriber, so this fails where another tool came first. */
 static int subscribe(void) {
-    if (cupti.Subscribe(&subscriber, on_call, NULL) != 0) return 0;
+    int status = subscriber ? 0 : cupti.Subscribe(&subscriber, on_call, NULL);
+    if (status != 0) return subscriber = NULL, status;
     for (uint32_t domain = DRIVER_API; domain <= RUNTIME_API; domain++)
         for (uint32_t id = 1; id < sizeof api_kinds[0]; id++) {
             const char *name = NULL;
             if (cupti.GetCallbackName(domain, id, &name) != 0 || !name) continue;
             if ((api_kinds[domain][id] = api_kind(name))) cupti.EnableCallback(1, subscriber, domain, id);
         }
-    return 1;
+    return 0;
+}
+
+/* torch.profiler would keep that one place for good. So it gets our subscription, and we pass every call on. */
+static int subscribe_guest(void **handle, Callback callback, void *data) {
+    int status = guest ? MULTIPLE_SUBSCRIBERS : subscribe();
+    if (status == 0) *handle = subscriber, guest_data = data, guest = callback;
+    return status;
+}
+
+static int unsubscribe_guest(void *handle) {
+    if (handle != subscriber) return cupti.Unsubscribe(handle);
+    guest = NULL;
+    return 0;
 }
 
 static void after_fork(void) { collecting = watching = 0; }
@@ -343,7 +293,7 @@ static PyObject *py_start(PyObject *self, PyObject *number) {
     status = cupti.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_done);
     if (status == 0 && !paused) status = set_activities(cupti.ActivityEnable);
     if (status == 0) {
-        watching = subscribe();
+        watching = subscribe() == 0;
         flush(0, 1);
         collecting = 1;
     }
@@ -356,12 +306,27 @@ static PyObject *py_start(PyObject *self, PyObject *number) {
 static PyObject *py_stop(PyObject *self, PyObject *unused) {
     Py_BEGIN_ALLOW_THREADS
     pthread_mutex_lock(&flush_lock);
-    if (watching) cupti.Unsubscribe(subscriber);
+    if (subscriber && !guest) cupti.Unsubscribe(subscriber), subscriber = NULL;
     if (collecting) set_activities(cupti.ActivityDisable), flush(1, 1);
     collecting = watching = 0;
+    pthread_mutex_lock(&lock);
+    drain(&rows);
+    pthread_mutex_unlock(&lock);
     pthread_mutex_unlock(&flush_lock);
     Py_END_ALLOW_THREADS
     return PyLong_FromLong(write_error);
+}
+
+static PyObject *py_expect_guest(PyObject *self, PyObject *unused) {
+    redirect("cuptiSubscribe", subscribe_guest);
+    redirect("cuptiUnsubscribe", unsubscribe_guest);
+    Py_RETURN_NONE;
+}
+
+/* Logs launch calls while the guest reads the GPU's records. Returns whether it can. */
+static PyObject *py_watch(PyObject *self, PyObject *number) {
+    epoch = PyLong_AsUnsignedLong(number);
+    return PyBool_FromLong(watching = guest != NULL);
 }
 
 static PyObject *py_set_paused(PyObject *self, PyObject *value) {
@@ -393,7 +358,9 @@ static PyMethodDef methods[] = {
     {"mark", py_mark, METH_O},             {"mark_replay", py_mark_replay, METH_O},
     {"set_tuning", py_set_tuning, METH_O}, {"set_capture", py_set_capture, METH_O},
     {"set_region", py_set_region, METH_O}, {"set_paused", py_set_paused, METH_O},
-    {"set_outer", py_set_outer, METH_O},   {NULL},
+    {"set_outer", py_set_outer, METH_O},   {"expect_guest", py_expect_guest, METH_NOARGS},
+    {"watch", py_watch, METH_O},           {"launcher", py_launcher, METH_VARARGS},
+    {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "irscope_native", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_irscope_native(void) { return PyModule_Create(&definition); }

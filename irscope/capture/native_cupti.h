@@ -8,6 +8,7 @@
 enum { MEMCPY = 1, MEMSET = 2, KERNEL = 10, PEER_COPY = 22 };
 enum { DRIVER_API = 1, RUNTIME_API = 2 };
 enum { API_ENTER = 0 };
+enum { MULTIPLE_SUBSCRIBERS = 39 };
 
 typedef struct {
     uint32_t site;

@@ -6,6 +6,7 @@ Without them (a virtual GPU, AMD, another profiler) Python logs our launches in 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import struct
@@ -13,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -67,6 +68,10 @@ class Recorder:
     def is_recording(self) -> bool:
         return not (self._paused or self.thread.muted)
 
+    def quickened(self, launch: Any, traced: Callable[..., Any], *lookup: Any) -> Callable[..., Any]:
+        """`traced`, or native_launcher.h's version of it. A partial, since that takes attributes."""
+        return traced if self._native is None else functools.partial(self._native.launcher(launch, traced, *lookup))
+
     def start(self) -> None:
         """Called once CUDA is up. CUPTI would otherwise initialise it, and so break a later fork."""
         if self.started or not self.real_gpu:
@@ -79,20 +84,23 @@ class Recorder:
             elif self.borrower is None:
                 self._start_timer()
 
+    def _open_cupti(self) -> None:
+        if os.environ.get("IRSCOPE_TIMER") == "profiler" or sys.modules["torch"].version.hip:
+            raise timers.TimerUnavailable
+        self._native = self._native or timers.open_cupti()
+        self._native.set_paused(self._paused)
+        self._native.set_tuning(self.thread.tuning)
+        self._native.set_region(self.current_region)
+
     def _start_timer(self) -> None:
         try:
-            if os.environ.get("IRSCOPE_TIMER") == "profiler" or sys.modules["torch"].version.hip:
-                raise timers.TimerUnavailable
-            self._native = self._native or timers.open_cupti()
+            self._open_cupti()
         except timers.TimerUnavailable as reason:
             if reason.args:
                 SPOOL.warn(f"timing with torch.profiler, which costs more memory: {reason}")
             self._next_epoch("torch.profiler")
             timers.start_torch_profiler()
             return
-        self._native.set_paused(self._paused)
-        self._native.set_tuning(self.thread.tuning)
-        self._native.set_region(self.current_region)
         status, sees_calls = self._native.start(self.epoch + 1)
         if status:
             SPOOL.warn(f"CUPTI refused to record (status {status}), so launches have no times")
@@ -115,10 +123,13 @@ class Recorder:
             timers.synchronize()
         except RuntimeError as error:
             SPOOL.event("gpu_error", message=str(error).splitlines()[0])
-        self.mark, self.mark_replay = self._mark_in_order, self._mark_replay_in_order
         if self.timer != "cupti":
             timers.stop_torch_profiler(self.epoch)
-        elif code := self._native.stop():
+        self._end_epoch()
+
+    def _end_epoch(self) -> None:
+        self.mark, self.mark_replay = self._mark_in_order, self._mark_replay_in_order
+        if self._native is not None and (code := self._native.stop()):
             SPOOL.stop(OSError(code, os.strerror(code)))
         self._next_epoch(None)
 
@@ -127,11 +138,18 @@ class Recorder:
         if self.borrower is None:
             self._stop_timer()
             self.borrower = borrower
+        # With TEARDOWN_CUPTI, torch.profiler ends by detaching CUPTI and every subscription with it.
+        if self.borrower == TORCH_PROFILER and os.environ.get("TEARDOWN_CUPTI") != "1":
+            with suppress(timers.TimerUnavailable):
+                self._open_cupti()
+                self._native.expect_guest()
 
     def lend_for_times(self) -> None:
         """The borrower is torch.profiler on the GPU, so its result will time the launches from here on."""
         if self.borrower == TORCH_PROFILER:
             self._next_epoch("script")
+            if self._native is not None and self._native.watch(self.epoch):
+                self.mark, self.mark_replay = self._native.mark, self._native.mark_replay
 
     def take_back(self, borrower: str, result: Any = None) -> None:
         if self.borrower != borrower:
@@ -140,7 +158,7 @@ class Recorder:
         if self.timer == "script":
             if result is not None:
                 timers.save_profiler_records(result, self.epoch)
-            self._next_epoch(None)
+            self._end_epoch()
         if self.started:
             self._start_timer()
 
@@ -190,8 +208,9 @@ class Recorder:
             self._boundary("paused", step)
 
     def _boundary(self, kind: str, step: int) -> None:
-        """Without callbacks, only its time tells that a library kernel ran inside a block."""
-        if self.timer and self.mark == self._mark_in_order and not self._capture:
+        """Only its time tells that a kernel ran inside a block if no call was logged for it."""
+        unlogged = self.mark == self._mark_in_order or (kind == "paused" and self.timer != "cupti")
+        if self.timer and unlogged and not self._capture:
             with guarded("marking a block of launches"):
                 timers.synchronize()
                 SPOOL.event("boundary", kind=kind, step=step, epoch=self.epoch, ns=time.time_ns())

@@ -8,12 +8,16 @@ static CUpti_BuffersCallbackCompleteFunc done;
 
 CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, 0; }
 CUptiResult cuptiGetTimestamp(uint64_t *now) { return *now = 1, 0; }
-CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return 0; }
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return on_call = NULL, 0; }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return 0; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return 0; }
 CUptiResult cuptiActivityFlushAll(uint32_t flag) { return 0; }
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle who, CUpti_CallbackDomain domain, CUpti_CallbackId id) { return 0; }
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *who, CUpti_CallbackFunc call, void *data) { return on_call = call, 0; }
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *who, CUpti_CallbackFunc call, void *data) {
+    if (on_call) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    return on_call = call, *who = (void *)&on_call, 0;
+}
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
     *name = "cuLaunchKernel";
@@ -35,9 +39,13 @@ static void deliver(const void *record, size_t bytes) {
     done(NULL, 0, memcpy(buffer, record, bytes), size, bytes);
 }
 
+void call(int correlation) {
+    CUpti_CallbackData data = {.callbackSite = CUPTI_API_ENTER, .correlationId = correlation, .symbolName = "symbol"};
+    if (on_call) on_call(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
+}
+
 void launch(void) {
-    CUpti_CallbackData call = {.callbackSite = CUPTI_API_ENTER, .correlationId = 77, .symbolName = "symbol"};
-    on_call(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);
+    call(77);
     CUpti_ActivityKernel9 kernel = {
         .kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .start = 100, .end = 200, .name = "symbol", .correlationId = 77,
         .staticSharedMemory = 1, .dynamicSharedMemory = 2, .graphNodeId = 9ull << 32 | 4, .deviceId = 5, .streamId = 6,

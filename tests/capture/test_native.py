@@ -1,9 +1,12 @@
 """native.c declares CUPTI's structures itself and reads Python's frames directly. This checks both."""
 
 import importlib.util
+import json
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from irscope.importers.spool.events import ProcessSpool
 from irscope.model import Location
@@ -22,14 +25,72 @@ native.mark(42), native.set_tuning(1), native.set_region(5)
 inner()
 assert native.stop() == 0
 """
+GUEST = """
+import ctypes, sys
+from irscope.capture.timers import build_native
+native, cupti, guest = build_native(), ctypes.CDLL(sys.argv[1]), ctypes.CDLL(sys.argv[2])
+native.load(sys.argv[1])
+native.open("native.jsonl", "rows.bin", "records.bin")
+native.start(1), cupti.call(10), native.stop()
+native.expect_guest()
+assert not native.watch(2) and guest.subscribe() == 0 and guest.subscribe() == 39 and native.watch(2)
+cupti.call(20), native.stop()
+assert native.start(3) == (0, 1)
+cupti.call(30), guest.unsubscribe(), cupti.call(31), native.stop()
+assert ctypes.c_int.in_dll(guest, "calls_seen").value == 2
+"""
+LAUNCHES = """
+import ctypes, itertools, json, random, sys, types
+from irscope.capture import launches, timers
+from irscope.capture.recorder import RECORDER
+cupti, count = ctypes.CDLL(sys.argv[1]), itertools.count(1)
+timers.loaded_cupti = lambda: sys.argv[1]
+sys.modules["torch"] = types.SimpleNamespace(__file__="", version=types.SimpleNamespace(hip=None))
+RECORDER.start()
+launch = launches.traced_launcher(lambda *args: cupti.call(next(count)), "kernel", ["a", "b", "n"], 3)
+assert type(launch).__name__ == "partial"
+random.seed(0)
+shapes = [(), (2,), (2, 2), (2, 3), (3, 2), [2, 3]]
+calls = [[random.choice([1, 2]), *random.choices(shapes, k=2), random.choice([-2, -1, 2, 2**63])] for _ in range(2000)]
+for x, a, b, n in calls:
+    launch(x, 1, 1, types.SimpleNamespace(shape=a), types.SimpleNamespace(shape=b), n)
+RECORDER.stop()
+print(json.dumps(calls))
+"""
 
 
-def test_rows_records_and_stacks_match_what_was_given(tmp_path):
+def build(name, folder, *flags):
     headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
-    mock = tmp_path / "libmock.so"
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", f"-I{headers}", Path(__file__).with_name("mock_cupti.c"), "-o", mock], check=True
-    )
+    source, library = Path(__file__).with_name(f"{name}.c"), folder / f"lib{name}.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", f"-I{headers}", source, *flags, "-o", library], check=True)
+    return library
+
+
+@pytest.fixture
+def mock(tmp_path):
+    return build("mock_cupti", tmp_path)
+
+
+@pytest.mark.parametrize("binding", ["lazy", "now"])
+def test_a_second_subscriber_shares_our_place(tmp_path, mock, binding):
+    guest = build("mock_kineto", tmp_path, mock, f"-Wl,-z,relro,-z,{binding}")
+    subprocess.run([sys.executable, "-c", GUEST, mock, guest], cwd=tmp_path, env=environment(), check=True)
+    assert ProcessSpool(tmp_path).rows[["correlation", "epoch"]].tolist() == [(10, 1), (20, 2), (30, 3), (31, 3)]
+
+
+def test_the_native_wrapper_gives_each_call_its_own_arguments(tmp_path, mock):
+    (tmp_path / "spool").mkdir()
+    variables = environment(IRSCOPE_SPOOL=tmp_path / "spool", IRSCOPE_TARGET="gpu")
+    calls = json.loads(subprocess.check_output([sys.executable, "-c", LAUNCHES, mock], env=variables))
+    [spool] = map(ProcessSpool, (tmp_path / "spool").iterdir())
+    described = {
+        event["id"]: [event["grid"][0], *(one.get("shape", one.get("value")) for one in event["arguments"])]
+        for event in spool.of["signature"]
+    }
+    assert [described[number] for number in spool.rows["signature"].tolist()] == calls
+
+
+def test_rows_records_and_stacks_match_what_was_given(tmp_path, mock):
     script = tmp_path / "dr✓ver.py"
     script.write_text(DRIVER)
     subprocess.run([sys.executable, script, mock], cwd=tmp_path, env=environment(), check=True)

@@ -13,15 +13,11 @@ import pytest
 from tests.gpu import record
 from tests.support import ROOT, SCRIPTS, irscope, line_of, named, summary
 
-UNRECORDED = {"proton"}
-
 
 @pytest.fixture(params=["recorded", "live"])
 def scenario(request, tmp_path):
     def open_scenario(name):
         if request.param == "recorded":
-            if name in UNRECORDED:
-                pytest.skip("not yet recorded on a GPU")
             zipfile.ZipFile(ROOT / "tests" / "recordings" / f"{name}.zip").extractall(tmp_path)
             irscope("merge", tmp_path / "spool", "-o", tmp_path / "run.irscope")
             printed = (tmp_path / "stdout").read_text()
@@ -65,7 +61,7 @@ def test_two_specialisations_each_get_their_own_times(scenario, name):
     report = scenario(name)
     assert_told_apart(report, 100)
     short, long = spins(report)
-    assert long["median_ns"] > 25 * short["median_ns"]
+    assert long["median_ns"] > 35 * short["median_ns"]
     assert lines(short) == {at("spin.py", "# short")} and lines(long) == {at("spin.py", "# long")}
     assert short["calls"][0]["grid"] == [1, 1, 1]
     assert short["calls"][0]["arguments"][0] == {"name": "x_ptr", "dtype": "float32", "shape": [128], "misalignment": 0}
@@ -151,15 +147,28 @@ def test_the_scripts_own_profiler_works_and_we_lose_nothing(scenario):
     assert (len(first), len(second)) == (20, 20)
     # After torch.profiler CUPTI counts ticks, which would read twice as long. Most of these launches come after it.
     assert spins(report)[1]["median_ns"] == pytest.approx(first[15] * 1000, rel=0.05)
-    assert library(report, "MulFunctor")["timed"] == 1 and lines(library(report, "MulFunctor")) == {("", None)}
-    assert any("library launches have no calling line" in warning for warning in report["run"]["warnings"])
+    assert_library_lines_kept(report, "own_profiler.py")
 
 
-def test_proton_works_and_the_trace_says_why_times_are_missing(scenario):
-    report = scenario("proton")
+def test_a_profiler_that_starts_before_cuda_or_never_stops(scenario):
+    report = scenario("profiler_first")
+    assert_told_apart(report, 15)
+    assert report["stdout"] == "10\n"
+    assert_library_lines_kept(report, "profiler_first.py")
+
+
+def assert_library_lines_kept(report, script):
+    for word, comment in (("neg_kernel", "# inside the profiler"), ("MulFunctor", "# library kernel")):
+        assert (library(report, word)["timed"], lines(library(report, word))) == (1, {at(script, comment)})
+    assert not any("calling line" in warning for warning in report["run"]["warnings"])
+
+
+@pytest.mark.parametrize(("name", "timed", "why"), [("proton", 0, "imports Proton"), ("proton_late", 5, "Proton took")])
+def test_proton_works_and_the_trace_says_why_times_are_missing(scenario, name, timed, why):
+    report = scenario(name)
     assert report["stdout"] == "proton saw spin: True\n"
-    assert [(kernel["launches"], kernel["timed"]) for kernel in spins(report)] == [(10, 0)] * 2
-    assert any("imports Proton" in warning for warning in report["run"]["warnings"])
+    assert [(kernel["launches"], kernel["timed"]) for kernel in spins(report)] == [(10, timed)] * 2
+    assert any(why in warning for warning in report["run"]["warnings"])
     assert not report["run"]["complete"]
 
 

@@ -29,6 +29,8 @@ SCENARIOS = {
     "inductor_tuned": (["inductor_tuned.py"], {}),
     "own_profiler": (["own_profiler.py"], {}),
     "proton": (["with_proton.py", "{folder}/proton"], {}),
+    "proton_late": (["with_proton.py", "{folder}/proton", "late"], {}),
+    "profiler_first": (["profiler_first.py"], {}),
     "ncu": (["--", "ncu", "--clock-control", "none", "--launch-count", "1", sys.executable, "alternating.py"], {}),
     "cpp_wrapper": (["cpp_wrapper.py"], {}),
     "pausing": (["pausing.py"], {}),

@@ -21,6 +21,7 @@ with torch.cuda.graph(graph):
 with profile(activities=BOTH) as first:
     alternate(x, 5)
     graph.replay()
+    x.neg_()  # inside the profiler
 alternate(x, 10)
 with profile(activities=BOTH, schedule=schedule(wait=1, warmup=1, active=1, repeat=1)) as second:
     for _ in range(3):

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-SHORT, LONG = 25, 2500
+SHORT, LONG = 25, 4000
 
 
 @triton.jit

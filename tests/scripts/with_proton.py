@@ -1,12 +1,16 @@
 import sys
 
-import triton.profiler as proton
 from spin import alternate, buffer
+
+if "late" not in sys.argv:
+    import triton.profiler
 
 x = buffer()
 alternate(x, 5)
-proton.start(sys.argv[1])
+import triton.profiler  # noqa: E402
+
+triton.profiler.start(sys.argv[1])
 alternate(x, 5)
-proton.finalize()
+triton.profiler.finalize()
 with open(sys.argv[1] + ".hatchet") as file:
     print("proton saw spin:", "spin" in file.read())
