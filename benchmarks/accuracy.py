@@ -2,15 +2,18 @@
 
 python benchmarks/accuracy.py FOLDER    needs a GPU
 
-The traced run fills the caches, so the profiled run uses the same tuning winners and does no tuning.
+A first run fills the caches, so the two measured runs use the same tuning winners and do no tuning. The scripts
+start side by side, but each has the GPU to itself while it is measured.
 """
 
+import fcntl
 import json
 import runpy
 import statistics
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from common import IRSCOPE, ROOT, WORKLOADS, caches, print_table, run
@@ -21,12 +24,22 @@ SCRIPTS = [
 ]
 
 
-def profile(script: str, output: str) -> None:
+def work(mode: str, script: str, output: str) -> None:
     import torch
+    import torch._inductor.compile_fx  # slow, so before the lock
+
+    if "transformers" in Path(script).read_text():
+        from transformers import GPT2LMHeadModel  # noqa: F401
 
     sys.argv = [script]
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        runpy.run_path(script, run_name="__main__")
+    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    with Path(output).with_name("gpu.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with profiler if mode == "--profiled" else nullcontext():
+            runpy.run_path(script, run_name="__main__")
+            torch.cuda.synchronize()
+    if mode != "--profiled":
+        return
     times = defaultdict(list)
     for event in profiler.profiler.kineto_results.events():
         if event.device_type() == torch.autograd.DeviceType.CUDA:
@@ -47,11 +60,18 @@ def traced_medians(path: Path) -> dict:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
+def settings(folder: Path, script: Path) -> dict:
+    return {**caches(folder / script.stem), "TRITON_CACHE_AUTOTUNING": 1}
+
+
 def measure(folder: Path, script: Path) -> list:
-    variables = {**caches(folder / script.stem), "TRITON_CACHE_AUTOTUNING": 1}
     trace, profiled = folder / f"{script.stem}.irscope", folder / f"{script.stem}.json"
-    run(*IRSCOPE, "trace", "--op-map", "none", "-o", trace, script, **variables)
-    run(sys.executable, __file__, "--profile", script, profiled, **variables)
+    commands = [
+        [*IRSCOPE, "trace", "--op-map", "none", "-o", trace, __file__, "--traced", script, profiled],
+        [sys.executable, __file__, "--profiled", script, profiled],
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda command: run(*command, **settings(folder, script)), commands))
     ours, theirs = traced_medians(trace), json.loads(profiled.read_text())
     apart = [
         f"{name[:60]}: {median:.0f} against {theirs.get(name)} ns"
@@ -62,12 +82,13 @@ def measure(folder: Path, script: Path) -> list:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--profile":
-        profile(*sys.argv[2:])
+    if sys.argv[1] in ("--traced", "--profiled"):
+        work(*sys.argv[1:])
     else:
         sys.path.insert(0, str(ROOT))
         folder = Path(sys.argv[1]).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(len(SCRIPTS)) as pool:
+            list(pool.map(lambda script: run(sys.executable, script, **settings(folder, script)), SCRIPTS))
             rows = list(pool.map(lambda script: measure(folder, script), SCRIPTS))
         print_table(["Script", "Kernels within 5% or 0.5 µs", "The others"], rows)
