@@ -15,20 +15,45 @@ _MACHINERY = re.compile(
 )
 _STANDARD_LIBRARY = re.compile(r"(?:^|/)lib(?:64)?/python3\.\d+t?/(?!site-packages|dist-packages)")
 
+# The headers of the compilers and of CUTLASS, wherever they are installed. Each match ends at the include folder.
+_COMPILER_HEADERS = re.compile(
+    r"^/usr/(?:include|lib/gcc)/|/include/c\+\+/|/targets/\w+-linux/include/"
+    r"|^/(?:usr/local|opt)/cuda[\d.-]*/(?:bin/+\.\./+)?include/|(?:^|/)(?:site|dist)-packages/nvidia/.*?include/"
+)
+_CUTLASS_HEADERS = re.compile(r"/include/(?=cutlass/|cute/)")
+_CLOSED_LIBRARY = re.compile(
+    r"/(?:torch/lib|triton/_C)/[^/]+$|/(?:site|dist)-packages/(?:nvidia|tensorrt\w*|cusparselt)/"
+    r"|/lib(?:cu(?:da|dart|blas|fftw?|rand|solver|sparse|tensor|file|pti)(?:Lt|Mg)?|cudnn\w*|nccl|npp[a-z]*"
+    r"|nv(?:idia-|infer|jpeg|rtc|shmem|JitLink)[\w-]*|magma|torch_(?:cuda(?:_linalg)?|nvshmem))\.so[\d.]*$"
+)
+
 
 def is_generated(path: str) -> bool:
     return _GENERATED.search(path) is not None
 
 
 def is_machinery(path: str) -> bool:
-    """Python, torch, Triton or irscope itself: never the line that a user wants to see."""
+    """Python, torch, Triton, the CUDA toolkit or irscope itself: never the line that a user wants to see."""
     if path.startswith("<"):
         return not path.startswith(("<stdin>", "<ipython-"))
-    return bool(_MACHINERY.search(path) or _STANDARD_LIBRARY.search(path))
+    return bool(_MACHINERY.search(path) or _STANDARD_LIBRARY.search(path) or _COMPILER_HEADERS.search(path))
 
 
 def is_installed(path: str) -> bool:
-    return bool(_INSTALLED.search(path) or _STANDARD_LIBRARY.search(path))
+    return bool(_INSTALLED.search(path) or _STANDARD_LIBRARY.search(path) or packaged_header(path))
+
+
+def packaged_header(path: str) -> str | None:
+    """For a header of the compilers or of CUTLASS, a path that says as much and nothing of this machine."""
+    for package, pattern in (("nvidia", _COMPILER_HEADERS), ("cutlass", _CUTLASS_HEADERS)):
+        if found := pattern.search(path):
+            return f"site-packages/{package}/include/{path[found.end() :]}"
+    return None
+
+
+def is_closed_library(path: str) -> bool:
+    """torch's own shared objects and NVIDIA's, whose kernels are not the user's to change."""
+    return _CLOSED_LIBRARY.search(path) is not None
 
 
 def is_users(path: str) -> bool:

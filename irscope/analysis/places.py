@@ -36,6 +36,8 @@ def short_path(run: Run, file: str) -> str:
     """A path as people say it: relative to the run, to its package, or to the home folder."""
     if paths.is_generated(file):
         return f"inductor/{file.rpartition('/')[2][:8]}….{file.rpartition('.')[2]}"
+    if header := paths.packaged_header(file):
+        return header.partition("/include/")[2]
     for marker in ("site-packages/", "dist-packages/"):
         if marker in file:
             return file.rpartition(marker)[2]

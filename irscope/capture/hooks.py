@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 
-from irscope.capture import process
+from irscope.capture import extension_hooks, process
 from irscope.spool_format import TARGET_VARIABLE
 
 HOOK_MODULES = ("torch_hooks", "triton_hooks", "inductor_hooks", "dynamo_hooks", "profiler_hooks", "cpu_hooks")
@@ -18,5 +18,6 @@ def install() -> None:
         device.install()
     if not process.is_compile_worker():
         process.finish_at_exit()
+        extension_hooks.install()
         for name in HOOK_MODULES:
             importlib.import_module(f"irscope.capture.{name}")

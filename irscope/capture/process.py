@@ -9,6 +9,7 @@ import socket
 import sys
 from typing import Any
 
+from irscope.capture import extension_hooks
 from irscope.capture.spool import SPOOL, guarded
 
 # Only settings that change what the compiler emits. The environment also holds people's tokens.
@@ -44,6 +45,7 @@ def opened() -> None:
     describe()
     if main := getattr(sys.modules.get("__main__"), "__file__", None):
         SPOOL.source(main)
+    extension_hooks.report()
     if (util := sys.modules.get("multiprocessing.util")) is not None:
         # A forked multiprocessing child leaves through os._exit, which skips atexit.
         util.Finalize(None, finish, exitpriority=-1000)
@@ -82,6 +84,7 @@ def finish() -> None:
         with guarded("finishing the capture"):
             describe()
             RECORDER.stop()
+            extension_hooks.report()
             SPOOL.event("finished")
 
 

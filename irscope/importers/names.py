@@ -12,6 +12,7 @@ from irscope.importers.demangler import Demangler
 from irscope.model import Kernel
 
 _MAX_MANGLED = 1 << 14
+_MAX_ARGUMENTS = 56  # characters
 _WRAPPERS = re.compile(
     r"elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel|^(?:device_kernel|Kernel2?|kernel)$"
 )
@@ -31,24 +32,44 @@ def demangle(symbol: str) -> str:
     return (_DEMANGLER.demangle(symbol) if is_mangled else None) or symbol
 
 
-def short_name(demangled: str) -> str:
-    """`void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, …>(…)` becomes
-    `vectorized_elementwise_kernel<FillFunctor<float>>`. Short template arguments stay as they are."""
+def _split(demangled: str) -> tuple[str, str | None]:
+    """A function's name without its namespaces, and its template arguments."""
     text = demangled.replace("(anonymous namespace)::", "").removeprefix("void ")
     head = re.match(r"[^<(]*", text)
     assert head is not None
     function, rest = head[0].rpartition("::")[2].strip(), text[head.end() :]
     if not rest.startswith("<"):
-        return function or demangled
+        return function or demangled, None
     depth = end = 0
     for end, character in enumerate(rest):  # noqa: B007 - `end` is the result
         depth += (character == "<") - (character == ">")
         if depth == 0:
             break
-    arguments = re.sub(r"\b\w+::", "", rest[1:end]).strip()
+    return function, rest[1:end]
+
+
+def template_name(demangled: str) -> str:
+    """For an extension's kernel: as many of its template arguments as fit, such as `Kernel<Gemm<Shape<64, 8>, …>>`."""
+    function, qualified = _split(demangled)
+    if qualified is None:
+        return function if len(function) <= 2 * _MAX_ARGUMENTS else f"{function[:_MAX_ARGUMENTS]}…"
+    arguments = re.sub(r"\b\w+::| (?=>)", "", qualified).strip()
+    if len(arguments) > _MAX_ARGUMENTS:
+        kept = re.sub(r"(?:(?<=<)|(?<=, )|^)[^<,]*,?$", "", arguments[:_MAX_ARGUMENTS], count=1)
+        arguments = f"{kept}…" + ">" * (kept.count("<") - kept.count(">"))
+    return f"{function}<{arguments}>"
+
+
+def short_name(demangled: str) -> str:
+    """`void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, …>(…)` becomes
+    `vectorized_elementwise_kernel<FillFunctor<float>>`. Short template arguments stay as they are."""
+    function, qualified = _split(demangled)
+    if qualified is None:
+        return function
+    arguments = re.sub(r"\b\w+::", "", qualified).strip()
     if not _WRAPPERS.search(function):
         return f"{function}<{arguments if len(arguments) <= 40 else '…'}>"
-    telling = (word for word in _IDENTIFIER.findall(re.sub(r"\b\d\w*", "", rest[1:end])) if not _NOISE.match(word))
+    telling = (word for word in _IDENTIFIER.findall(re.sub(r"\b\d\w*", "", qualified)) if not _NOISE.match(word))
     functor = next(telling, "…")
     typed = re.search(rf"\b{functor}<\w+(?: \w+)?>", arguments)
     return f"{function}<{typed[0] if typed else functor}>"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from irscope.model import Trace
-from irscope.paths import is_generated, is_installed
+from irscope.paths import is_generated, is_installed, packaged_header
 from irscope.store import schema
 from irscope.store.texts import MemoryTexts, text_keys
 
@@ -95,6 +95,8 @@ class _Cleaner:
         return f"{found[1]}[{len(cleaned) + 1}] = {{{', '.join(map(str, cleaned))}}}"
 
     def _path(self, path: str) -> str:
+        if header := packaged_header(path):
+            return header
         if packaged := list(_PACKAGED.finditer(path)):
             return "site-packages" + path[packaged[-1].end() :]
         if is_generated(path):

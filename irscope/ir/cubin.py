@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-_REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11  # EIATTR_REGCOUNT and EIATTR_FRAME_SIZE
+from irscope.ir import elf
+
+_REGISTER_COUNT, _FRAME_SIZE, _ANNOTATIONS = 0x2F, 0x11, 0x55  # EIATTR_REGCOUNT and so on
+_SPILL_OR_REFILL = 1
 _SIZED_VALUE = 4
+_FUNCTION, _ENTRY = 2, 0x10  # STT_FUNC and STO_CUDA_ENTRY
+_SYMBOL = struct.Struct("<IBB18x")
 
 
 @dataclass(frozen=True)
@@ -16,13 +23,7 @@ class Resources:
 
 
 def sections(cubin: bytes) -> dict[str, bytes]:
-    table, size, count, names_index = struct.unpack_from("<40xQ10xHHH", cubin)
-    headers = [struct.unpack_from("<I20xQQ", cubin, table + index * size) for index in range(count)]
-    names = headers[names_index][1]
-    return {
-        cubin[names + name : cubin.index(0, names + name)].decode(): cubin[offset : offset + length]
-        for name, offset, length in headers
-    }
+    return {name: cubin[span] for name, span in elf.section_spans(cubin)}
 
 
 def machine_code(cubin: bytes) -> list[bytes]:
@@ -30,13 +31,47 @@ def machine_code(cubin: bytes) -> list[bytes]:
     return [body for name, body in sections(cubin).items() if name.startswith(".text.")]
 
 
-def resources(cubin: bytes) -> Resources:
-    info = sections(cubin)[".nv.info"]
+def entries(cubin: bytes) -> dict[str, int]:
+    """Each kernel's mangled name, with its index in the symbol table."""
+    spans = dict(elf.section_spans(cubin))
+    return {
+        elf.string_at(cubin, spans[".strtab"].start + name): index
+        for index, (name, kind, other) in enumerate(_SYMBOL.iter_unpack(cubin[spans[".symtab"]]))
+        if kind & 0xF == _FUNCTION and other & _ENTRY
+    }
+
+
+def resources(cubin: bytes, symbol: int | None = None) -> Resources:
+    """Of the function with that index, or else the most that any needs."""
     found = {_REGISTER_COUNT: 0, _FRAME_SIZE: 0}
+    for attribute, value in _attributes(sections(cubin)[".nv.info"]):
+        if attribute in found:
+            owner, amount = struct.unpack_from("<II", value)
+            if symbol in (None, owner):
+                found[attribute] = max(found[attribute], amount)
+    return Resources(found[_REGISTER_COUNT], found[_FRAME_SIZE])
+
+
+def spill_addresses(cubin: bytes, name: str) -> set[int] | None:
+    """Of the instructions that ptxas marked as a spill or a refill. None if this ptxas may not mark them."""
+    found = sections(cubin)
+    marks = [
+        mark
+        for attribute, value in _attributes(found.get(f".nv.info.{name}", b""))
+        if attribute == _ANNOTATIONS and len(value) % 8 == 0
+        for mark in struct.iter_unpack("<II", value)
+    ]
+    if marks:  # another kind of mark may have another size, which would put the rest out of step
+        return {address for _, address in marks} if all(kind == _SPILL_OR_REFILL for kind, _ in marks) else None
+    release = re.search(rb"ptxas\0.{0,40}release (\d{1,3})\.", found.get(".note.nv.tkinfo", b""))
+    return set() if release and int(release[1]) >= 13 else None
+
+
+def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)
-        if form == _SIZED_VALUE and attribute in found:
-            found[attribute] = max(found[attribute], struct.unpack_from("<I", info, at + 8)[0])
-        at += 4 + (size if form == _SIZED_VALUE else 0)
-    return Resources(found[_REGISTER_COUNT], found[_FRAME_SIZE])
+        at += 4
+        if form == _SIZED_VALUE:
+            yield attribute, info[at : at + size]
+            at += size

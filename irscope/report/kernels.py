@@ -97,6 +97,8 @@ def _facts(analysis: Analysis, kernel: Kernel) -> list[tuple[str, str]]:
             ("median", text.duration(totals.median_ns)),
             ("range", f"{text.duration(totals.min_ns)} – {text.duration(totals.max_ns)}"),
         ]
+    if kernel.extension:
+        facts.append(("extension", kernel.extension))
     facts.append(("launches", text.tally(totals.launches, totals.counted)))
     if totals.tuning_launches:
         facts.append(("in tuning", f"{totals.tuning_launches:,}"))

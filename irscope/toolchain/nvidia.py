@@ -51,8 +51,11 @@ class Toolchain:
             raise ToolError(f"{tool} was not found")
         return found
 
-    def disassemble(self, binary: bytes) -> str:
-        """SASS, with a `//## File` line wherever the source line changes."""
+    def disassemble(
+        self, binary: bytes, symbol: int | None = None, seconds: Callable[[], float] = lambda: TIMEOUT_SECONDS
+    ) -> str:
+        """SASS, with a `//## File` line wherever the source line changes. `symbol` picks one function by its index."""
+        flags = ["-c", "-gi", *([] if symbol is None else ["-fun", str(symbol)])]
 
         def compute() -> str:
             with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -61,12 +64,12 @@ class Toolchain:
                 *others, last = self.candidates("nvdisasm")
                 for tool in others:
                     try:
-                        return _tidy(run([tool, "-c", "-gi", file.name]))
+                        return _tidy(run([tool, *flags, file.name], seconds=seconds()))
                     except ToolError:
                         continue  # too old for this binary
-                return _tidy(run([last, "-c", "-gi", file.name]))
+                return _tidy(run([last, *flags, file.name], seconds=seconds()))
 
-        return cached("sass", binary, compute)
+        return cached("sass" if symbol is None else f"{symbol}.sass", binary, compute)
 
     def assemble_again(self, binary: bytes, ptx: str | None, options: Mapping[str, Any]) -> tuple[bytes, str]:
         """Assembles `ptx` into the same machine code as `binary`, and gives the cubin and the log.
@@ -112,7 +115,12 @@ class Toolchain:
         return sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
 
 
-def run(command: list[str], folder: str | None = None, environment: Mapping[str, str] | None = None) -> str:
+def run(
+    command: list[str],
+    folder: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    seconds: float = TIMEOUT_SECONDS,
+) -> str:
     try:
         result = subprocess.run(
             command,
@@ -121,9 +129,11 @@ def run(command: list[str], folder: str | None = None, environment: Mapping[str,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=TIMEOUT_SECONDS,
+            timeout=seconds,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired as error:
+        raise ToolError(f"{os.path.basename(command[0])} was stopped after {seconds:.0f} s") from error
+    except OSError as error:
         raise ToolError(f"{os.path.basename(command[0])} did not run: {error}") from error
     if result.returncode:
         reason = (result.stderr.strip().splitlines() or ["no message"])[-1]

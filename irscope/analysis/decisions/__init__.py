@@ -24,5 +24,6 @@ def decisions(analysis: Analysis, kernel: Kernel) -> Decisions:
 
 
 def card(analysis: Analysis, kernel: Kernel) -> Card | None:
-    """None for a kernel that Triton did not compile."""
-    return decisions(analysis, kernel).card if kernel.origin in ("triton", "inductor") else None
+    """None for a kernel of a closed library, or one that runs on the CPU."""
+    is_open = kernel.origin in ("triton", "inductor") or kernel.extension is not None
+    return decisions(analysis, kernel).card if is_open else None

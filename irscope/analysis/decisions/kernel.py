@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from irscope.analysis.decisions import accesses, buffers, dots
 from irscope.analysis.decisions.emitted import Emitted
 from irscope.analysis.decisions.indices import Indices
+from irscope.analysis.decisions.mix import instruction_mix
 from irscope.analysis.decisions.occupancy import capability, occupancy
 from irscope.analysis.decisions.parameters import Parameter, parameters
 from irscope.analysis.decisions.records import Access, Card, Dot, Occupancy
@@ -142,6 +143,9 @@ class Decisions:
             spill_bytes=self.spill_bytes,
             spills_in_loop=self.spills_in_loop,
             occupancy=self.occupancy,
+            stack_bytes=kernel.stack_bytes,
+            mix=instruction_mix(self._machine_code.instructions, self._looped) if "sass" in kernel.stages else None,
+            tiled=kernel.extension is None,
         )
 
     def _tile(self) -> tuple[int, ...] | None:

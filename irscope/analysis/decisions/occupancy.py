@@ -23,7 +23,7 @@ def occupancy(run: Run, kernel: Kernel) -> Occupancy | None:
     generation, warps = capability(kernel), kernel.num_warps
     if generation is None or not warps or not kernel.registers or kernel.shared_bytes is None:
         return None
-    device = next((one for one in run.devices if one.arch == kernel.target), None)
+    device = next((one for one in run.devices if one.arch in (kernel.target, f"sm_{generation}")), None)
     target = TARGETS.get(f"sm_{generation}")
 
     def limit(name: str) -> int | None:

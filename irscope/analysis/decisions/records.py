@@ -86,6 +86,18 @@ class Occupancy:
 
 
 @dataclass(frozen=True)
+class InstructionKind:
+    kind: str
+    count: int
+    in_loops: int
+    opcodes: dict[str, int]  # the commonest first
+
+    def __str__(self) -> str:
+        named = [f"{times:,} {opcode}" for opcode, times in self.opcodes.items()]
+        return f"{self.count:,} {self.kind}: {', '.join(named[:3])}{', …' * (len(named) > 3)}"
+
+
+@dataclass(frozen=True)
 class Card:
     tile: tuple[int, ...] | None
     grid: tuple[int, ...] | None  # of the costliest launch
@@ -104,6 +116,9 @@ class Card:
     spill_bytes: int | None
     spills_in_loop: bool | None
     occupancy: Occupancy | None
+    stack_bytes: int | None = None
+    mix: tuple[InstructionKind, ...] | None = None  # of the SASS
+    tiled: bool = True  # false for CUDA C++, which has no tile and no pipeline stages
 
     def rows(self) -> list[tuple[str, str]]:
         """Labels and texts. A row that continues the one above has an empty label."""
@@ -121,7 +136,7 @@ class Card:
         barriers = _joined(
             _shown(self.barriers), f"{self.barriers_in_loops} in loops" if self.barriers_in_loops else None
         )
-        return [
+        rows = [
             ("tile", UNKNOWN if self.tile is None else dimensions(self.tile)),
             ("grid", grid or UNKNOWN),
             ("warps", _shown(self.warps)),
@@ -133,8 +148,17 @@ class Card:
             ("barriers", barriers),
             ("registers", _shown(self.registers)),
             ("spills", self._spills()),
+            *([] if self.tiled or not self.stack_bytes else [("stack", f"{self.stack_bytes:,} B per thread")]),
             ("occupancy", _shown(self.occupancy)),
         ]
+        return rows if self.tiled else [row for row in rows if row[0] not in ("tile", "stages")] + self._mix()
+
+    def _mix(self) -> list[tuple[str, str]]:
+        if not self.mix:
+            return []
+        total, looped = sum(one.count for one in self.mix), sum(one.in_loops for one in self.mix)
+        headline = _joined(count(total, "instruction"), f"{looped:,} in loops" if looped else None)
+        return [("SASS", headline), *(("", str(one)) for one in self.mix)]
 
     def _stages(self) -> str:
         achieved = "no loop" if self.has_loop is False else f"{_shown(self.stages_achieved)} achieved"

@@ -3,11 +3,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from irscope.analysis.decisions import Decisions
+from irscope.analysis.decisions import Decisions, decisions
 from irscope.analysis.decisions.records import dimensions
-from irscope.analysis.findings import Finding, Rule
-from irscope.analysis.rules._shared import compiled, severity
+from irscope.analysis.findings import Finding, Rule, Severity
+from irscope.analysis.rules._shared import LAUNCH_BOUND_NS, severity
 from irscope.ir import mlir
+from irscope.model import Kernel
 
 if TYPE_CHECKING:
     from irscope.analysis.session import Analysis
@@ -18,8 +19,11 @@ _MAKE_TILES = ("tt.dot", "ttng.warp_group_dot", "ttng.tmem_load", "tt.load")
 
 
 def check(analysis: Analysis) -> Iterator[Finding]:
-    for decided in compiled(analysis):
-        kernel, spilled = decided.kernel, decided.spill_bytes
+    for kernel in analysis.used:
+        if kernel.origin not in ("triton", "inductor") and kernel.extension is None:
+            continue
+        decided = decisions(analysis, kernel)
+        spilled = decided.spill_bytes
         if not spilled:
             continue
         in_loop = decided.spills_in_loop
@@ -33,9 +37,11 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             message += (
                 f" The {dimensions(tile.shape)} {tile.element} tile alone needs {registers:,} registers a thread."
             )
+        if kernel.extension:
+            message += " Check its __launch_bounds__ and -maxrregcount, or keep fewer values live in a thread."
         yield Finding(
             RULE.name,
-            severity(kernel, spilled >= (SERIOUS_BYTES_IN_LOOP if in_loop else SERIOUS_BYTES)),
+            _severity(kernel, spilled >= (SERIOUS_BYTES_IN_LOOP if in_loop else SERIOUS_BYTES)),
             message,
             location,
             kernel.id,
@@ -43,6 +49,14 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             {"spill_bytes": spilled, "registers": kernel.registers, "in_loop": in_loop},
             static_cost=spilled * 32 * (kernel.num_warps or 1) * (8 if in_loop else 1),
         )
+
+
+def _severity(kernel: Kernel, serious: bool) -> Severity:
+    """An extension's code is the user's to change, as a Triton kernel's is."""
+    if kernel.extension is None:
+        return severity(kernel, serious)
+    longest = kernel.totals.max_ns
+    return "warning" if serious and (longest is None or longest >= LAUNCH_BOUND_NS) else "note"
 
 
 def _largest_tile(decided: Decisions) -> tuple[mlir.Op, mlir.TensorType, int] | None:

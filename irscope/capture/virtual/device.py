@@ -40,7 +40,7 @@ def install() -> None:
             return
         say(message)
         SPOOL.event("no_device", message=message)
-    for name in ["driver"] if RECORDER.on_cpu else ["aten", "driver", "inductor", "graphs"]:
+    for name in ["driver"] if RECORDER.on_cpu else ["aten", "driver", "inductor", "graphs", "extensions"]:
         importlib.import_module(f"irscope.capture.virtual.{name}")
 
 
@@ -72,4 +72,4 @@ def _build_runtime() -> str:
     )
     flags = [f"-I{folder}" for folder in folders] + [f"-D{name}={value}" for name, value in limits.items()]
     source = os.path.join(os.path.dirname(__file__), "runtime.c")
-    return build.shared_library(source, [*flags, "-w", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"])
+    return build.shared_library(source, [*flags, "-w", "-ldl", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"])

@@ -1,6 +1,8 @@
 /* Stands in for the CUDA runtime and driver. It is loaded before torch, so its symbols win.
  * There is one device, its memory is the host's, and work "finishes" at once. The target's limits arrive as macros.
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -163,9 +165,21 @@ int cudaGraphGetNodes(void *graph, void *nodes, size_t *count) {
     return cudaSuccess;
 }
 
-/* ---- Kernels built into torch and extensions: counted, since they cannot run ---- */
+/* ---- Kernels built into torch and extensions: they cannot run, so Python is told whose they are ---- */
 
-long irscope_skipped_launches;
-#define SKIPS(name) int name() { return irscope_skipped_launches++, cudaSuccess; }
+static void (*on_skipped_launch)(const char *library);
+void irscope_on_skipped_launch(void (*callback)(const char *)) { on_skipped_launch = callback; }
+
+static int skip(void *caller) {
+    static void *last_library;
+    Dl_info found;
+    if (on_skipped_launch && dladdr(caller, &found) && found.dli_fbase != last_library) {
+        last_library = found.dli_fbase;
+        if (!strstr(found.dli_fname, "/torch/lib/")) on_skipped_launch(found.dli_fname);
+    }
+    return cudaSuccess;
+}
+
+#define SKIPS(name) int name() { return skip(__builtin_return_address(0)); }
 SKIPS(cudaLaunchKernel) SKIPS(cudaLaunchKernelExC) SKIPS(__cudaLaunchKernel)
 SUCCEEDS(__cudaGetKernel) SUCCEEDS(__cudaPushCallConfiguration) SUCCEEDS(__cudaPopCallConfiguration)

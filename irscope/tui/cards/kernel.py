@@ -16,6 +16,7 @@ _ORIGINS = {"triton": "Triton", "inductor": "Inductor", "inductor-cpp": "Inducto
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _HISTOGRAM_ROWS = 3
 _MOST_CALLS = 50
+_MOST_SYMBOL = 400  # characters; a CUTLASS kernel's has thousands, and would push the rest off the card
 
 
 def origin_of(kernel: Kernel) -> str:
@@ -51,8 +52,10 @@ def _facts(analysis: Analysis, kernel: Kernel) -> Iterator[Entry]:
     if moved := analysis.compiled.bandwidth(kernel, analysis.calls(kernel)):
         yield fact("bandwidth", moved.headline)
     yield fact("origin", " · ".join(filter(None, [_ORIGINS[kernel.origin], kernel.target, f"#{kernel.id[:8]}"])))
+    if kernel.extension:
+        yield fact("extension", kernel.extension)
     if kernel.symbol and kernel.symbol != kernel.name:
-        yield fact("symbol", kernel.symbol)
+        yield fact("symbol", kernel.symbol[:_MOST_SYMBOL] + "…" * (len(kernel.symbol) > _MOST_SYMBOL))
 
 
 def _findings(analysis: Analysis, kernel: Kernel) -> Iterator[Entry]:
