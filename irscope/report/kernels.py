@@ -58,7 +58,7 @@ def _kernel(analysis: Analysis, links: Links, kernel: Kernel, tunings: list[Tuni
         "name": kernel.name,
         "variant": analysis.variant(kernel),
         "origin": kernel.origin,
-        "originName": ORIGINS[kernel.origin],
+        "originName": "CUDA C++ extension" if kernel.extension else ORIGINS[kernel.origin],
         "bar": round((totals.time_ns or 0) / (analysis.kernels[0].totals.time_ns or 1), 3),
         "figure": text.percent(share) if share is not None else f"{totals.launches:,}×" if totals.launches else "",
         "used": totals.launches > 0 or not totals.counted,

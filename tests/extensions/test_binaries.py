@@ -5,14 +5,17 @@ import shutil
 import sysconfig
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from irscope.analysis.session import Analysis
 from irscope.importers.names import template_name
+from irscope.importers.spool.events import table_type
 from irscope.importers.spool.reader import read_spool, recover_spool
 from irscope.ir import cubin
 from irscope.model import Location
 from irscope.paths import is_closed_library
+from irscope.spool_format import RECORD
 from irscope.toolchain import extension
 from tests.extensions.building import (
     CROWDED,
@@ -69,6 +72,24 @@ def test_demangled_names_match_and_other_libraries_get_nothing(built, tmp_path):
     ours, closed = sorted(traced(tmp_path, loading(built), launches).kernels, key=lambda one: one.extension is None)
     assert figures(ours) == built.reported(SCALE_INT)
     assert (closed.extension, closed.stages, closed.registers, closed.spill_bytes) == (None, {}, 168, None)
+
+
+def test_warps_are_unknown_where_launches_differ(built, tmp_path):
+    spool = spooled(tmp_path, loading(built), [built.launch(SCALE_INT)] * 2)
+    assert read_spool(spool, own=True).kernels[0].num_warps == 8
+    [path] = spool.glob("*/records.bin")
+    records = np.fromfile(path, table_type(RECORD))
+    records["threads"][1] = 64
+    records.tofile(path)
+    assert read_spool(spool, own=True).kernels[0].num_warps is None
+
+
+def test_a_name_too_long_for_libstdcxx_is_readable(tmp_path):
+    tag = "Tag" * 400
+    text = f"struct {tag}; template <int, class> __global__ void wide() {{}} template __global__ void wide<7, {tag}>();"
+    library = build(tmp_path / "built", text=text)
+    [kernel] = traced(tmp_path, loading(library), [library.launch(f"_Z4wideILi7E1200{tag}Evv")]).kernels
+    assert (kernel.name, kernel.symbol) == ("wide<7, …>", f"void wide<7, {tag}>()") and "sass" in kernel.stages
 
 
 def test_an_array_on_the_stack_is_no_spill_and_called_functions_are_kept(tmp_path):

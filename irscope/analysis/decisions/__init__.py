@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary, proxy
 
 from irscope.analysis.decisions.kernel import Decisions
 from irscope.analysis.decisions.records import Access, Buffer, Card, Dot, Occupancy
@@ -14,13 +13,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Access", "Buffer", "Card", "Decisions", "Dot", "Occupancy", "card", "decisions"]
 
-_CACHE: WeakKeyDictionary[Analysis, dict[str, Decisions]] = WeakKeyDictionary()
-
 
 def decisions(analysis: Analysis, kernel: Kernel) -> Decisions:
-    known = _CACHE.setdefault(analysis, {})
-    # A proxy, or the entry would keep its own key alive.
-    return known.get(kernel.id) or known.setdefault(kernel.id, Decisions(proxy(analysis), kernel))
+    known = analysis.decided
+    return known.get(kernel.id) or known.setdefault(kernel.id, Decisions(analysis, kernel))
 
 
 def card(analysis: Analysis, kernel: Kernel) -> Card | None:

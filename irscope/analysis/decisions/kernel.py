@@ -124,6 +124,7 @@ class Decisions:
         pipelines = self.has_loop and (capability(kernel) is not None or '"cuda:' in self.ttgir)
         achieved = buffers.stages_achieved(module) if pipelines else None
         barriers, barriers_in_loops = self._barriers()
+        has_mix = kernel.extension is not None and "sass" in kernel.stages
         return Card(
             tile=self._tile(),
             grid=self.call.grid if self.call else None,
@@ -144,7 +145,7 @@ class Decisions:
             spills_in_loop=self.spills_in_loop,
             occupancy=self.occupancy,
             stack_bytes=kernel.stack_bytes,
-            mix=instruction_mix(self._machine_code.instructions, self._looped) if "sass" in kernel.stages else None,
+            mix=instruction_mix(self._machine_code.instructions, self._looped) if has_mix else None,
             tiled=kernel.extension is None,
         )
 

@@ -30,13 +30,17 @@ class Access:
     location: Location | None = None
 
     def __str__(self) -> str:
+        return self.described()
+
+    def described(self, with_file: bool = False) -> str:
+        place = self.location
         width = "TMA" if self.route == "TMA" else f"{self.bits}-bit" if self.bits else "unknown width"
         return _joined(
             self.pointer,
             None if self.shape is None else f"{dimensions(self.shape)} {self.element}",
             f"{width} async" if self.route == "async" else width,
             "in a loop" if self.loop_depth else None,
-            _line(self.location),
+            f"{place.file.rpartition('/')[2]}:{place.line}" if place and with_file else _line(place),
         )
 
 
@@ -117,7 +121,7 @@ class Card:
     spills_in_loop: bool | None
     occupancy: Occupancy | None
     stack_bytes: int | None = None
-    mix: tuple[InstructionKind, ...] | None = None  # of the SASS
+    mix: tuple[InstructionKind, ...] | None = None  # of the SASS of an extension's kernel
     tiled: bool = True  # false for CUDA C++, which has no tile and no pipeline stages
 
     def rows(self) -> list[tuple[str, str]]:
@@ -131,7 +135,9 @@ class Card:
         accesses = [
             row
             for kind in ("load", "store", "atomic")
-            for row in _listed(f"{kind}s", [one for one in weightiest_first if one.kind == kind])
+            for row in _listed(
+                f"{kind}s", [one.described(not self.tiled) for one in weightiest_first if one.kind == kind]
+            )
         ]
         barriers = _joined(
             _shown(self.barriers), f"{self.barriers_in_loops} in loops" if self.barriers_in_loops else None

@@ -8,8 +8,9 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -34,6 +35,15 @@ class _Candidate:
     function: Function
 
 
+@dataclass(frozen=True)
+class _Recorded:
+    """What the launches of one name had. torch.profiler's records hold none of it."""
+
+    registers: set[int] = field(default_factory=set)
+    warps: set[int] = field(default_factory=set)
+    shared_bytes: set[int] = field(default_factory=set)
+
+
 def with_extensions(
     trace: Trace, spools: Sequence[ProcessSpool], folder: Path, texts: MemoryTexts, tools: Toolchain, own: bool
 ) -> Trace:
@@ -42,19 +52,24 @@ def with_extensions(
     files = ExtensionFiles(folder, texts, dict(trace.sources), own)
     allowed = os.environ.get("IRSCOPE_EXTENSION_SECONDS", "")
     deadline = Deadline(int(allowed) if allowed.isdecimal() else SECONDS)
-    described: dict[str, Kernel] = {}
     with ExitStack() as opened:
         candidates, warnings = _find(trace, spools, files, opened, tools, deadline)
-        recorded = _recorded_registers(spools) if candidates else {}
-        # The costliest first, in case the time runs out.
-        for identity in sorted(candidates, key=lambda one: -(trace.kernel_by_id[one].totals.time_ns or 0)):
-            kernel, found = trace.kernel_by_id[identity], candidates[identity]
-            kernel = _named(kernel, found[0].extension, tools if own else None)
+        recorded = _recorded(spools) if candidates else {}
+
+        def describe(identity: str) -> Kernel:
+            found, seen = candidates[identity], recorded.get(identity, _Recorded())
+            kernel = _named(trace.kernel_by_id[identity], found[0].extension, tools if own else None)
+            # Unlike a Triton kernel's, these are each launch's own.
+            kernel = replace(kernel, num_warps=_sole(seen.warps), shared_bytes=_sole(seen.shared_bytes))
             try:
-                kernel = _with_code(kernel, _the_one_that_ran(found, recorded.get(identity, set())), files, texts)
+                return _with_code(kernel, _the_one_that_ran(found, seen.registers), files, texts)
             except _DAMAGE as error:
-                kernel = replace(kernel, notes=(f"no code: {error}",))
-            described[identity] = kernel
+                return replace(kernel, notes=(f"no code: {error}",))
+
+        # The costliest first, in case the time runs out.
+        ordered = sorted(candidates, key=lambda one: -(trace.kernel_by_id[one].totals.time_ns or 0))
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            described = dict(zip(ordered, pool.map(describe, ordered)))
     calls = tuple(
         replace(call, kernel=described[call.kernel].id) if call.kernel in described else call for call in trace.calls
     )
@@ -62,7 +77,7 @@ def with_extensions(
         trace,
         run=replace(trace.run, warnings=(*trace.run.warnings, *dict.fromkeys(warnings))),
         kernels=tuple(described.get(kernel.id, kernel) for kernel in trace.kernels),
-        sources=files.sources,
+        sources={**trace.sources, **dict(sorted(files.sources.items()))},
         load_calls=lambda: calls,
     )
 
@@ -107,13 +122,21 @@ def _matcher(kernels: Sequence[Kernel]) -> Callable[[str], bool]:
     return cache(lambda name: any(word in name for word in words) and names.library_kernel(name).id in identities)
 
 
-def _recorded_registers(spools: Sequence[ProcessSpool]) -> dict[str, set[int]]:
-    found = defaultdict(set)
+def _recorded(spools: Sequence[ProcessSpool]) -> dict[str, _Recorded]:
+    found: dict[str, _Recorded] = defaultdict(_Recorded)
     for spool in spools:
-        for name, registers in set(zip(spool.records["name"].tolist(), spool.records["registers"].tolist())):
-            if registers and name in spool.strings:
-                found[names.library_kernel(spool.strings[name]).id].add(max(registers, _LEAST_REGISTERS))
+        columns = (spool.records[column].tolist() for column in ("name", "registers", "threads", "bytes"))
+        for name, registers, threads, shared_bytes in set(zip(*columns)):
+            if threads and name in spool.strings:
+                seen = found[names.library_kernel(spool.strings[name]).id]
+                seen.registers.add(max(registers, _LEAST_REGISTERS))
+                seen.warps.add(-(-threads // 32))
+                seen.shared_bytes.add(shared_bytes)
     return found
+
+
+def _sole(values: set[int]) -> int | None:
+    return min(values) if len(values) == 1 else None
 
 
 def _the_one_that_ran(found: Sequence[_Candidate], recorded: set[int]) -> _Candidate:

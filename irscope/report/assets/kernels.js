@@ -23,7 +23,7 @@ function kernelHead(kernel, findings) {
       "p.byline",
       el("span", el(`span.swatch.origin-${kernel.origin}`), kernel.originName),
       kernel.defined && el("span", cell(kernel.defined)),
-      kernel.caller && el("span", kernel.defined ? "computes " : "called from ", cell(kernel.caller)),
+      kernel.caller && el("span", kernel.defined && kernel.origin !== "library" ? "computes " : "called from ", cell(kernel.caller)),
       kernel.constants.map((constant) => el("code", constant)),
     ),
     kernel.symbol && kernel.symbol !== kernel.name && el("p.signature", kernel.symbol),

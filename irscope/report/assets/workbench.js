@@ -33,7 +33,7 @@ class Workbench {
     return this.enqueue(async () => {
       const { stages = [] } = subject;
       const named = (name) => stages.find((stage) => stage.name === name);
-      const held = [named(this.shown?.name), named("ttgir"), ...stages].find((stage) => stage && blockNode(stage.block));
+      const held = [named(this.shown?.name), named("ttgir"), subject.origin === "library" && named("sass"), ...stages].find((stage) => stage && blockNode(stage.block));
       if (subject !== this.subject) Object.assign(this, { subject, file: undefined, place: null, shown: undefined });
       this.node.classList.toggle("single", stages.length === 0);
       await this.showStage(named(route.stage) ?? held ?? stages[0] ?? null);

@@ -17,7 +17,7 @@ def finding_card(analysis: Analysis, finding: Finding) -> list[Entry]:
     if kernel:
         entries.append(fact("kernel", analysis.label(kernel), "link", finding))
         if kernel.origin != "triton" and (line := analysis.source_line(kernel)):
-            entries.append(fact("model", analysis.where(line), "link", kernel))
+            entries.append(fact("caller" if kernel.extension else "model", analysis.where(line), "link", kernel))
     if (stake := analysis.stake_ns(finding)) is not None:
         entries.append(fact("at stake", f"{text.duration(stake)} · {text.percent(analysis.share(stake))} of the time"))
     if finding.location and (source := analysis.source(finding.location.file)):

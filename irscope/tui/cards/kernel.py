@@ -16,7 +16,7 @@ _ORIGINS = {"triton": "Triton", "inductor": "Inductor", "inductor-cpp": "Inducto
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _HISTOGRAM_ROWS = 3
 _MOST_CALLS = 50
-_MOST_SYMBOL = 400  # characters; a CUTLASS kernel's has thousands, and would push the rest off the card
+_MOST_SYMBOL = 200  # characters; a CUTLASS kernel's has thousands, and would push the rest off the card
 
 
 def origin_of(kernel: Kernel) -> str:

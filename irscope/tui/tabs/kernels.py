@@ -25,6 +25,7 @@ _DEFAULT_PAGES = (
     ("ttgir", "ttir", "llir", "ptx", "amdgcn", "sass", "cpp", "inductor"),
     ("sass", "amdgcn", "ptx", "fx"),
 )
+_EXTENSION_PAGES = (("python", "caller"), ("sass", "ptx"), ("ptx",))
 _GENERATED_PAGES = (("model",), ("python", "cpp", "inductor"), ("ttgir", "fx"))
 
 
@@ -66,11 +67,13 @@ class KernelsTab(Browser[Family]):
     def _locate(self, place: Location | None, ir_line: int | None, subject: Subject) -> Position:
         pages = {page.key: page for page in subject.pages}
         source, ir = pages.get("python"), pages.get("ttgir")
+        lowest = pages.get("sass") if subject.kernel and subject.kernel.extension else None
         line = 0
         if place and place.file in self.analysis.trace.sources:
             source, line = source_page(self.analysis, place, subject.kernel), place.line
         return Position(
-            [(source, line), (ir, ir_line or 0), (pages.get("model"), 0)], int(bool(ir and (ir_line or not place)))
+            [(source, line), (ir or lowest, ir_line or 0), (pages.get("model"), 0)],
+            int(bool(ir and (ir_line or not place))),
         )
 
     def _locate_launch(self, call: Call, subject: Subject) -> Position | None:
@@ -120,7 +123,8 @@ class KernelsTab(Browser[Family]):
         absence = " ".join([f"The trace holds no code and no calling line for {kernel.name}.", *kernel.notes])
         pages = kernel_pages(self.analysis, kernel)
         is_generated = kernel.origin != "triton" and any(page.key == "model" for page in pages)
-        return Subject(pages, _GENERATED_PAGES if is_generated else _DEFAULT_PAGES, kernel, absence)
+        defaults = _EXTENSION_PAGES if kernel.extension else _GENERATED_PAGES if is_generated else _DEFAULT_PAGES
+        return Subject(pages, defaults, kernel, absence)
 
     def describe(self, value: Family) -> Sequence[Entry]:
         return kernel_card(self.analysis, value[0])

@@ -112,7 +112,8 @@ class Findings(Ranking):
         analysis, items = self.analysis, []
         for one in findings:
             kernel = analysis.trace.kernel_by_id.get(one.kernel or "")
-            place = analysis.source_line(kernel) if kernel and kernel.origin != "triton" else one.location
+            is_written = not kernel or kernel.origin == "triton" or (kernel.extension and one.location)
+            place = analysis.source_line(kernel) if kernel and not is_written else one.location
             words = [one.rule, analysis.where(place) if place else None, analysis.label(kernel) if kernel else None]
             key = (one.rule, one.kernel, one.location, one.ir_line, one.message)
             item = Item(" · ".join(filter(None, words)), one, place, analysis.stake_ns(one), is_code=True)
