@@ -1,8 +1,10 @@
-"""Compares three implementations of layer norm plus residual, forward and backward, over four shapes."""
+"""Compares four implementations of layer norm plus residual, forward and backward, over four shapes."""
 
 import argparse
 
+import layer_norm_cuda
 import torch
+from cuda_build import Unavailable, skip
 from layer_norm_op import compiled, eager, fused
 
 import irscope
@@ -55,6 +57,11 @@ if __name__ == "__main__":
     parser.add_argument("--small", action="store_true", help="tiny shapes, for the virtual GPU")
     small = parser.parse_args().small
 
+    try:
+        layer_norm_cuda.library()
+        IMPLEMENTATIONS["cuda c++"] = layer_norm_cuda.cuda_cpp
+    except Unavailable as reason:
+        skip("cuda c++", reason)
     torch.manual_seed(0)
     for shape in SMALL_SHAPES if small else SHAPES:
         compare(*shape, repeats=2 if small else 20)

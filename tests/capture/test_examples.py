@@ -83,3 +83,15 @@ def test_graph_replays_count_as_launches(tmp_path, script, launches):
     irscope("trace", *options, "-o", tmp_path / "run.irscope", f"tests/scripts/{script}.py")
     report = summary(tmp_path / "run.irscope")
     assert [kernel["launches"] for kernel in report["kernels"] if kernel["launches"]] == launches
+
+
+@pytest.mark.parametrize(("name", "skipped"), [("gemm", "cutlass"), ("layer_norm", "cuda c++")])
+def test_comparisons_skip_cuda_cpp_with_a_reason(tmp_path, name, skipped):
+    output = tmp_path / "run.irscope"
+    result = irscope("trace", "--target", "sm_90", "--op-map", "none", "-o", output, f"kernels/{name}.py", "--small")
+    assert result.stdout == f"{name}: correct\n"
+    assert f"skipping {skipped}: the virtual GPU cannot run CUDA C++" in result.stderr
+    report = summary(output)
+    regions = {region["name"] for region in report["regions"]}
+    assert "triton" in regions and skipped not in regions
+    assert report["checks"] and all(check["passed"] for check in report["checks"])
