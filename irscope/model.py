@@ -99,6 +99,42 @@ class Relocation:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """What Nsight Compute counted at one SASS instruction."""
+
+    index: int  # among the instructions of the kernel's SASS stage
+    stalls: dict[str, int] = field(default_factory=dict)  # warp samples, by ncu's name for what the warp was doing
+    wavefronts: int = 0  # passes over shared memory
+    excess_wavefronts: int = 0  # those that bank conflicts added
+    sectors: int = 0  # of global memory, 32 bytes each
+    wasted_sectors: int = 0  # those that perfect coalescing would not have touched
+
+
+@dataclass(frozen=True)
+class Pipe:
+    """One kind of arithmetic, such as `fp32` or `bf16 tensor`."""
+
+    name: str
+    ops_per_second: float
+    peak_ops_per_second: float
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Nsight Compute's measurement of one launch. Its duration is ncu's, and is no part of any total."""
+
+    samples: int  # ncu's own total
+    instructions: tuple[Sampled, ...] = ()
+    grid: tuple[int, ...] | None = None
+    duration_ns: int | None = None
+    memory_share: float | None = None  # of its peak, for the busiest part of the memory system
+    compute_share: float | None = None  # the same, for the multiprocessors
+    bytes_per_second: float | None = None  # to and from device memory
+    peak_bytes_per_second: float | None = None
+    pipes: tuple[Pipe, ...] = ()
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One binary. Two launches of one Python function with different constants are two kernels."""
 
@@ -125,6 +161,7 @@ class Kernel:
     # Stage to the key of a text of numbers: the TTGIR line behind each of the stage's lines, or 0.
     op_map: dict[str, str] = field(default_factory=dict)
     op_map_failure: str | None = None
+    counters: Counters | None = None
     relocations: tuple[Relocation, ...] = ()
     refused: str | None = None
     notes: tuple[str, ...] = ()  # what is missing, and why

@@ -36,6 +36,14 @@ def size(count: int | None) -> str:
     return f"{count} B"
 
 
+def rate(value: float, unit: str) -> str:
+    """With a decimal prefix, as data sheets give them: `2.95 TB/s`."""
+    for prefix, scale in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value >= scale * 0.9995 and unit:
+            return f"{_three_digits(value / scale)} {prefix}{unit}"
+    return f"{_three_digits(value) if value >= 1 else f'{value:.2g}'} {unit}".rstrip()
+
+
 def percent(share: float | None) -> str:
     """Never rounds to 0% or to 100%, which would claim more than is so."""
     if share is None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from irscope.model import Location
 
 if TYPE_CHECKING:
+    from irscope.analysis.heat import Cost
     from irscope.analysis.session import Analysis
 
 Severity = Literal["note", "warning", "error"]
@@ -26,6 +27,8 @@ class Finding:
     data: Mapping[str, Any] = field(default_factory=dict)  # plain JSON; `argument` wherever one is to blame
     time_ns: int | None = None  # the GPU time at stake, where that is not the kernel's own
     static_cost: float = 0  # ranks findings that have no time, or the same
+    covers: tuple[int, ...] = ()  # more TTGIR lines that it speaks for
+    measured: Cost | None = None  # what its instructions cost, where the kernel has counters
 
 
 @dataclass(frozen=True)

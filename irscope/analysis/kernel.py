@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 from irscope.analysis import places
 from irscope.analysis.conversions import Conversion, find_conversions
 from irscope.analysis.dataflow import Dataflow
 from irscope.analysis.findings import Finding
+from irscope.analysis.heat import Cost, Heat
 from irscope.analysis.instructions import NOT_MAPPED, Instructions, count_opcodes
 from irscope.analysis.listing import STAGE_TITLES, LazyMarks, Listing, Mark, finding_mark
 from irscope.analysis.round_trips import RoundTrip, find_round_trips
@@ -56,13 +58,46 @@ class KernelAnalysis:
 
     def listing(self, stage: str) -> Listing:
         """Not cached, since the lower stages are large: keep it while it is shown."""
+        text, lines, ops = self._located(stage)
+        marks = LazyMarks(partial(self._marks, stage, lines, ops))
+        heat = self.heat.column(stage, lines, ops) if self.heat else {}
+        return Listing(STAGE_TITLES[stage], stage, text, lines, marks, ops, heat=heat)
+
+    @cached_property
+    def heat(self) -> Heat | None:
+        counters = self.kernel.counters
+        return Heat(counters, *self._located("sass")) if counters and "sass" in self.kernel.stages else None
+
+    def measured(self, finding: Finding) -> Finding:
+        """The finding with what its ops cost, where that is known."""
+        if self.heat is None or not (finding.measured or finding.ir_line):
+            return finding
+        cost, subject = finding.measured, "Those instructions hold"
+        if cost is None and self.heat.has_ops:
+            cost, subject = self.heat.of_ops([finding.ir_line or 0, *finding.covers]), "It holds"
+        elif cost is None and finding.location:
+            cost, subject = self.heat.by_place.get(finding.location, Cost()), "Its source line holds"
+        return (
+            finding
+            if cost is None
+            else replace(finding, measured=cost, message=f"{finding.message} {subject} {cost.headline}.")
+        )
+
+    def op_name(self, ir_line: int | None) -> str | None:
+        return self._op_names.get(ir_line or 0)
+
+    @cached_property
+    def _op_names(self) -> dict[int, str]:
+        return {op.line: op.name for op in self.module.ops}
+
+    def _located(self, stage: str) -> tuple[str, list[Location | None], list[int] | None]:
+        """A stage's text, with the source line and the op behind each of its lines."""
         text = (self.trace.stage(self.kernel, stage) or "").removesuffix("\n")
         count = text.count("\n") + 1
         ops = list(range(1, count + 1)) if stage == "ttgir" else self._ops(stage, count)
         # Older PTX and SASS name only an inlined helper's own line, but its op knows the caller's.
         lines = [self.ttgir_places[op - 1] if op else None for op in ops] if ops else self._places(stage, text)
-        marks = LazyMarks(partial(self._marks, stage, lines, ops))
-        return Listing(STAGE_TITLES[stage], stage, text, lines[:count], marks, ops)
+        return text, lines[:count], ops
 
     def instructions(self, ir_line: int) -> Instructions:
         """What the op on a line of the TTGIR became."""
@@ -74,7 +109,8 @@ class KernelAnalysis:
     def explain(self, conversion: Conversion) -> str:
         """How it moves data, what it became and why it is there."""
         became = self.instructions(conversion.ir_line).headline
-        return ". ".join(filter(None, [" · ".join(filter(None, [conversion.headline, became])), conversion.why]))
+        cost = self.heat.of_ops([conversion.ir_line]).headline if self.heat and self.heat.has_ops else None
+        return ". ".join(filter(None, [" · ".join(filter(None, [conversion.headline, became, cost])), conversion.why]))
 
     def change_at(self, ir_line: int | None) -> Conversion | RoundTrip | None:
         changes: list[Conversion | RoundTrip] = [*self.conversions, *self.round_trips]

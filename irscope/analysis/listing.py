@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from irscope.analysis.findings import Finding
+from irscope.analysis.heat import Heated
 from irscope.ir import noise
 from irscope.model import Location
 
@@ -87,6 +88,7 @@ class Listing:
     own: Sequence[int] = ()  # in the model's source or FX graph, the lines that one kernel computes
     kernels: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the ids of those a line ran, costliest first
     notes: Mapping[int, str] = field(default_factory=dict)  # such as a line's GPU time
+    heat: Mapping[int, Heated] = field(default_factory=dict)  # by line number, where the kernel has counters
 
     @cached_property
     def lines(self) -> list[str]:

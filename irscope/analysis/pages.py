@@ -33,6 +33,8 @@ def source_page(
 ) -> Page:
     is_definition = key == "python" and kernel is not None and kernel.location is not None
     load = partial(analysis.source if is_definition else partial(_model_source, analysis), start.file, kernel)
+    if is_definition and kernel and kernel.extension:
+        title = STAGE_TITLES["cpp"]
     return Page(key, title, load, "kernel" if is_definition else "model", start, is_source=True)
 
 

@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any, cast
 
-from irscope import text
+from irscope import paths, text
 from irscope.analysis import places
 from irscope.analysis.compiled.story import Compiled
+from irscope.analysis.decisions import Decisions
 from irscope.analysis.findings import SEVERITIES, Finding
+from irscope.analysis.heat import Spot
 from irscope.analysis.kernel import KernelAnalysis
 from irscope.analysis.listing import LazyMarks, Listing, Mark, finding_mark
 from irscope.analysis.rules import all_rules
@@ -25,6 +27,7 @@ class Analysis:
         self.run = trace.run
         self.compiled = Compiled(trace)
         self._of: dict[str, KernelAnalysis] = {}
+        self.decided: dict[str, Decisions] = {}  # kept for `decisions.decisions`
 
     def of(self, kernel: Kernel) -> KernelAnalysis:
         return self._of.get(kernel.id) or self._of.setdefault(
@@ -91,11 +94,17 @@ class Analysis:
             unused = kernel is not None and not kernel.totals.launches
             return SEVERITIES.index(finding.severity), unused, -(self.stake_ns(finding) or 0), -finding.static_cost
 
-        return sorted((finding for rule in all_rules().values() for finding in rule.check(scope)), key=rank)
+        def measured(finding: Finding) -> Finding:
+            kernel = self.trace.kernel_by_id.get(finding.kernel or "")
+            return self.of(kernel).measured(finding) if kernel and kernel.counters else finding
+
+        return sorted((measured(finding) for rule in all_rules().values() for finding in rule.check(scope)), key=rank)
 
     def stake_ns(self, finding: Finding) -> int | None:
+        """Its kernel's time or, with counters, its measured share of that."""
         kernel = self.trace.kernel_by_id.get(finding.kernel or "")
-        return finding.time_ns if finding.time_ns is not None or kernel is None else kernel.totals.time_ns
+        whole = finding.time_ns if finding.time_ns is not None or kernel is None else kernel.totals.time_ns
+        return round(whole * finding.measured.share) if whole and finding.measured else whole
 
     @cached_property
     def used(self) -> list[Kernel]:
@@ -158,12 +167,18 @@ class Analysis:
         return labels
 
     def find(self, pattern: str) -> list[Kernel]:
-        """By exact name, else by glob, else by id prefix."""
+        """By exact name, else by a template's name, else by glob, else by id prefix."""
         return (
             [kernel for kernel in self.kernels if kernel.name == pattern]
+            or [kernel for kernel in self.kernels if kernel.name.partition("<")[0] == pattern]
             or [kernel for kernel in self.kernels if fnmatch.fnmatchcase(kernel.name, pattern)]
             or [kernel for kernel in self.kernels if kernel.id.startswith(pattern.removeprefix("#"))]
         )
+
+    def spot_label(self, kernel: Kernel, spot: Spot) -> str:
+        """Such as `ttg.convert_layout at ops.py:31`."""
+        parts = [self.of(kernel).op_name(spot.ir_line), self.where(spot.location) if spot.location else None]
+        return " at ".join(filter(None, parts)) or "instructions of no line"
 
     def where(self, location: Location | None) -> str:
         return f"{places.short_path(self.run, location.file)}:{location.line}" if location else text.UNKNOWN
@@ -181,7 +196,8 @@ class Analysis:
 
     def source_line(self, kernel: Kernel) -> Location | None:
         """The line that people know a kernel by. For one that Inductor wrote or calls, that is a model line."""
-        generated = kernel.origin != "triton"
+        is_users_cpp = kernel.extension and kernel.location and paths.is_users(kernel.location.file)
+        generated = kernel.origin != "triton" and not is_users_cpp
         return next(iter(self.compiled.lines_of(self.calls(kernel)[:1]) if generated else ()), None) or self.home(
             kernel
         )
@@ -195,7 +211,9 @@ class Analysis:
         lines = [Location(file, number) for number in range(1, source.count("\n") + 2)]
         language = "python" if file.endswith(".py") or "." not in posixpath.basename(file) else "cpp"
         marks = LazyMarks(partial(self._source_marks, file, kernel))
-        return Listing(places.short_path(self.run, file), language, source, lines, marks)
+        heat = self.of(kernel).heat if kernel else None
+        column = heat.column(language, lines, None) if heat else {}
+        return Listing(places.short_path(self.run, file), language, source, lines, marks, heat=column)
 
     def _source_marks(self, file: str, kernel: Kernel | None) -> list[tuple[int, Mark]]:
         marks = [*self._run_marks, *(self.of(kernel).source_marks if kernel else [])]

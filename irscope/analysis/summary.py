@@ -8,7 +8,9 @@ from typing import Any
 from irscope.analysis.compiled.story import Break, compile_phases, compile_time_ns
 from irscope.analysis.decisions import card
 from irscope.analysis.findings import Finding
+from irscope.analysis.kernel import KernelAnalysis
 from irscope.analysis.regions import region_rows, worst_checks
+from irscope.analysis.roofline import roofline
 from irscope.analysis.session import Analysis
 from irscope.model import Call, Graph, Kernel, Location, Program
 
@@ -86,7 +88,8 @@ def plain(value: Any, *names: str) -> Any:
 
 def finding_json(analysis: Analysis, finding: Finding) -> Json:
     fields = plain(finding, "rule", "severity", "kernel", "location", "ir_line", "message")
-    return {**fields, "data": dict(finding.data), "time_ns": analysis.stake_ns(finding)}
+    share = finding.measured and finding.measured.share
+    return {**fields, "data": dict(finding.data), "time_ns": analysis.stake_ns(finding), "measured_share": share}
 
 
 def _kernel(analysis: Analysis, kernel: Kernel) -> Json:
@@ -104,7 +107,25 @@ def _kernel(analysis: Analysis, kernel: Kernel) -> Json:
         "round_trips": plain(derived.round_trips),
         "decisions": plain(card(analysis, kernel)),
         "bandwidth": plain(analysis.compiled.bandwidth(kernel, calls)),
+        "counters": _counters(derived),
         "calls": [_call(analysis, call) for call in calls],
+    }
+
+
+def _counters(derived: KernelAnalysis) -> Json | None:
+    if (heat := derived.heat) is None:
+        return None
+    roof = roofline(heat.counters)
+    lines = sorted(heat.by_place.items(), key=lambda entry: -entry[1].samples)
+    ops = [
+        {"ir_line": spot.ir_line, "op": derived.op_name(spot.ir_line), **located(spot.location), **plain(spot.cost)}
+        for spot in heat.spots()
+    ]
+    return {
+        **plain(heat.counters, "samples", "grid", "duration_ns", "memory_share", "compute_share", "pipes"),
+        "roofline": roof and {**plain(roof), **plain(roof, "ops_per_byte", "bound", "share_of_roof")},
+        "ops": ops if heat.has_ops else None,
+        "lines": [{**located(place), **plain(cost)} for place, cost in lines],
     }
 
 

@@ -57,7 +57,10 @@ def traced_launcher(launch: Callable[..., Any], kernel: str, names: Sequence[str
             key = repr((args[:3], arguments))
         if key not in known:
             known[key] = next(RECORDER.ids)
-            SPOOL.event("signature", id=known[key], kernel=kernel, grid=[int(n) for n in args[:3]], arguments=arguments)
+            grid = [int(size) for size in args[:3]]
+            SPOOL.event("signature", id=known[key], kernel=kernel, grid=grid, arguments=arguments)
+            if RECORDER.windows:
+                RECORDER.windows.describe(known[key], kernel, grid, arguments)
         return known[key]
 
     def signature_of(args: tuple[Any, ...]) -> int:

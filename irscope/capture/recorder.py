@@ -20,7 +20,8 @@ from typing import Any
 
 from irscope.capture import timers
 from irscope.capture.spool import SPOOL, guarded
-from irscope.spool_format import CAPTURED, REPLAY, ROW, TARGET_VARIABLE, TUNING, struct_format
+from irscope.capture.windows import Windows
+from irscope.spool_format import CAPTURED, PLAN_VARIABLE, REPLAY, ROW, TARGET_VARIABLE, TUNING, struct_format
 
 TORCH_PROFILER = "torch.profiler"
 _ROW = struct.Struct(struct_format(ROW))
@@ -35,6 +36,7 @@ class Recorder:
     def __init__(self) -> None:
         self.real_gpu = os.environ.get(TARGET_VARIABLE) == "gpu"
         self.on_cpu = os.environ.get(TARGET_VARIABLE) == "cpu"
+        self.windows = Windows(plan) if (plan := os.environ.get(PLAN_VARIABLE)) else None
         self.thread = _PerThread()
         self.ids = itertools.count(1)
         self._paused = 0
@@ -78,7 +80,8 @@ class Recorder:
             return
         self.started = True
         with guarded("starting the timer"):
-            if holder := timers.foreign_profiler():
+            self._rest()
+            if holder := timers.foreign_profiler() or (self.windows and "Nsight Compute"):
                 self.borrower = holder
                 SPOOL.warn(f"{holder} holds CUPTI, so launches have no times")
             elif self.borrower is None:
@@ -209,11 +212,17 @@ class Recorder:
 
     def _boundary(self, kind: str, step: int) -> None:
         """Only its time tells that a kernel ran inside a block if no call was logged for it."""
+        self._rest()
         unlogged = self.mark == self._mark_in_order or (kind == "paused" and self.timer != "cupti")
         if self.timer and unlogged and not self._capture:
             with guarded("marking a block of launches"):
                 timers.synchronize()
                 SPOOL.event("boundary", kind=kind, step=step, epoch=self.epoch, ns=time.time_ns())
+
+    def _rest(self) -> None:
+        if self.windows and self.started and not self._capture:
+            with guarded("steering Nsight Compute"):
+                self.windows.rest(hidden=bool(self._paused or self.thread.tuning))
 
     def enter_region(self, name: str, labels: dict[str, object]) -> int:
         """Gives the region to go back to."""
@@ -259,7 +268,7 @@ class Recorder:
     def _mark_in_order(self, signature: int) -> None:
         # The lock spans the launch, so that two threads reach the GPU in the order of their rows.
         if not signature:
-            self._order.release()
+            self._release()
             return
         self._order.acquire()
         with guarded("logging a launch"):
@@ -268,16 +277,22 @@ class Recorder:
 
     def _mark_replay_in_order(self, graph: int) -> None:
         if not graph:
-            self._order.release()
+            self._release()
             return
         self._order.acquire()
         with guarded("logging a replay"):
             self._log(0, graph, REPLAY)
 
+    def _release(self) -> None:
+        self._rest()
+        self._order.release()
+
     def _log(self, signature: int, graph: int, flags: int) -> None:
         if self.thread.muted or (self._paused and flags != CAPTURED):
             return
         flags |= TUNING if self.thread.tuning else 0
+        if self.windows:
+            self.windows.before(signature, graph, flags)
         SPOOL.append(
             "rows.bin", _ROW.pack(self.stack(), 0, 0, signature, graph, self.current_region, flags, self.epoch)
         )

@@ -145,6 +145,7 @@ def save_candidate(tuning: int, config: Any, milliseconds: Any, kernel: str | No
 def _follow_autotuner(module: Any) -> None:
     # Not around `run`, which every launch goes through: `prune_configs` starts each tuning.
     current: dict[int, int] = {}
+    keys: dict[int, dict[str, Any]] = {}
 
     @around(module.Autotuner, "prune_configs")
     def _(prune: Any, tuner: Any, kwargs: dict[str, Any]) -> Any:
@@ -153,6 +154,7 @@ def _follow_autotuner(module: Any) -> None:
                 current[id(tuner)] = number = next(RECORDER.ids)
                 given = {**(tuner.nargs or {}), **kwargs}
                 key = {name: given[name] for name in tuner.keys if isinstance(given.get(name), int | float | str)}
+                keys[id(tuner)] = key
                 SPOOL.event("tuning", id=number, name=tuner.base_fn.__name__, key=key, stack=RECORDER.stack())
         return prune(tuner, kwargs)
 
@@ -165,6 +167,8 @@ def _follow_autotuner(module: Any) -> None:
             if id(tuner) in current and not RECORDER.thread.muted:
                 save_candidate(current[id(tuner)], config, timing, tried.kernel, tried.refused)
             _count_reset_as_tuning(tuner)
+            if RECORDER.windows and RECORDER.windows.prefers(tuner.base_fn.__name__, keys[id(tuner)], tried.kernel):
+                return [0.0] * len(timing) if isinstance(timing, list | tuple) else 0.0
         return timing
 
     @around(module.Autotuner, "check_disk_cache")

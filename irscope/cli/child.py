@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -39,7 +39,7 @@ class _Witness:
         self._process.communicate()
 
 
-def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_child(command: Sequence[str], environment: Mapping[str, str], **streams: Any) -> int:
     """Waits for the direct child only, since Inductor's workers wait for it. Negative means a signal."""
     witness = _Witness()
 
@@ -53,7 +53,7 @@ def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
         with suppress(ProcessLookupError):
             os.kill(child.pid, number)
 
-    child = subprocess.Popen(command, env=environment, close_fds=False)
+    child = subprocess.Popen(command, env=environment, close_fds=False, **streams)
     before = {number: signal.signal(number, forward) for number in FORWARDED}
     try:
         return child.wait()

@@ -15,31 +15,35 @@ from rich.progress import track
 
 from irscope.analysis.instructions import kernels_to_map
 from irscope.analysis.session import Analysis
+from irscope.cli.counters import SecondRun
 from irscope.cli.summary_text import print_summary
 from irscope.importers.spool.reader import read_spool
 from irscope.model import Kernel, Trace
 from irscope.store.writer import write_trace
 from irscope.text import one_line
 
-_CHOICES: dict[str, Callable[[Trace], list[Kernel]] | None] = {
+_CHOICES: dict[str, Callable[[Trace], list[Kernel]]] = {
     "hot": lambda trace: kernels_to_map(Analysis(trace)),
     "all": lambda trace: list(trace.kernels),
-    "none": None,
+    "none": lambda trace: [],
 }
 
 
-def finish(spool: Path, result: str, output: Path, op_map: str) -> None:
+def finish(spool: Path, result: str, output: Path, op_map: str, second_run: SecondRun | None) -> None:
     """Never raises: the exit status is the script's."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
     def progress(items: Iterable[Any], total: int, activity: str) -> Iterable[Any]:
         return track(items, activity, total, console=console, transient=True, disable=not console.is_terminal)
 
+    def to_map(trace: Trace) -> list[Kernel]:
+        return [*_CHOICES[op_map](trace), *(second_run.kernels(trace) if second_run else ())]
+
     try:
         with (spool / "run.json").open("r+") as file:
             file.write(result)
-        trace = read_spool(spool, own=True, progress=progress, to_map=_CHOICES[op_map])
-        write_trace(trace, output)
+        trace = read_spool(spool, own=True, progress=progress, to_map=to_map)
+        stored = write_trace(trace, output)
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("IRSCOPE_DEBUG"):
             traceback.print_exc()
@@ -49,10 +53,15 @@ def finish(spool: Path, result: str, output: Path, op_map: str) -> None:
             soft_wrap=True,
         )
         return
+    try:
+        if second_run:
+            stored = write_trace(second_run.measure(trace, spool / "counters"), output)
+    except (Exception, KeyboardInterrupt) as error:
+        console.print(f"irscope: {output} is written, but without counters: {one_line(repr(error))}", soft_wrap=True)
     if not os.environ.get("IRSCOPE_KEEP_SPOOL"):
         shutil.rmtree(spool, ignore_errors=True)
     try:
         console.print()
-        print_summary(console, Analysis(trace), output)
+        print_summary(console, Analysis(stored), output)
     except (Exception, KeyboardInterrupt) as error:
         console.print(f"irscope: {output} is written, but its summary failed: {error!r}", soft_wrap=True)

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="a name, a glob, an id prefix or a graph's id")
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--stage", choices=[*STAGES, *GRAPH_STAGES], help="default: ttgir")
+    what.add_argument("--stage", choices=[*STAGES, *GRAPH_STAGES], help="default: ttgir, or sass for an extension")
     what.add_argument("--all", action="store_true", help="write every stage of every kernel and graph, or of KERNEL")
     parser.add_argument("-o", "--output", metavar="DIR", type=Path, help="the folder for --all")
 
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
         text = _graph_stage(trace, options.kernel, options.stage or "fx")
     else:
         matches = find_kernels(analysis, options.kernel)
-        stage = options.stage or "ttgir"
+        stage = options.stage or ("sass" if matches[0].extension else "ttgir")
         kernel = next((kernel for kernel in matches if stage in kernel.stages), matches[0])
         text = _kernel_stage(trace, kernel, stage)
         if len(matches) > 1:

@@ -18,11 +18,13 @@ from irscope.analysis.conversions import HOW
 from irscope.analysis.decisions import card
 from irscope.analysis.findings import SEVERITIES
 from irscope.analysis.listing import SYMBOLS
+from irscope.analysis.roofline import throughput_rows
 from irscope.analysis.session import Analysis
 from irscope.model import Kernel
 
 TOP_KERNELS = 10
 TOP_ENTRIES = 5
+TOP_SPOTS = 3
 SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "dim"}
 _PIPED_WIDTH = 140
 
@@ -33,7 +35,7 @@ def print_summary(console: Console, analysis: Analysis, path: Path) -> None:
     console.print(safe(analysis.headline, "bold"), soft_wrap=True)
     for warning in analysis.run.warnings:
         console.print(safe(f"warning: {warning}", "yellow"), soft_wrap=True)
-    for section in (_kernels, _regions, _model_lines, _findings, _conversions, _breaks, _compiles):
+    for section in (_kernels, _regions, _model_lines, _counters, _findings, _conversions, _breaks, _compiles):
         section(console, analysis)
     name = shlex.quote(str(path))
     console.print()
@@ -54,6 +56,7 @@ def print_kernel(console: Console, analysis: Analysis, kernel: Kernel) -> None:
     if bandwidth := analysis.compiled.bandwidth(kernel, analysis.calls(kernel)):
         rows.append(("bandwidth", bandwidth.headline))
     rows += decided.rows() if decided else []
+    rows += _counter_rows(analysis, kernel)
     rows += [("note", note) for note in kernel.notes]
     rows += [
         (f"{SYMBOLS[one.kind]} {analysis.where(one.location)}", derived.explain(one)) for one in derived.conversions
@@ -147,6 +150,24 @@ def _model_lines(console: Console, analysis: Analysis) -> None:
         figures = f"{text.percent(analysis.share(line.time_ns)):>5} {text.duration(line.time_ns):>8}"
         rows.append([Text(figures), safe(analysis.where(line.location)) + Text(fused, "dim")])
     _section(console, "Time by model line", rows)
+
+
+def _counter_rows(analysis: Analysis, kernel: Kernel) -> list[tuple[str, str]]:
+    if (heat := analysis.of(kernel).heat) is None:
+        return []
+    return throughput_rows(heat.counters) + [
+        (
+            f"{text.percent(spot.cost.share):>5} of samples",
+            " · ".join(filter(None, [analysis.spot_label(kernel, spot), spot.cost.mostly, *spot.cost.faults])),
+        )
+        for spot in heat.spots()[:TOP_SPOTS]
+    ]
+
+
+def _counters(console: Console, analysis: Analysis) -> None:
+    for kernel in [kernel for kernel in analysis.kernels if kernel.counters][:TOP_ENTRIES]:
+        rows = [[Text(label, "dim"), safe(words)] for label, words in _counter_rows(analysis, kernel)]
+        _section(console, f"Counters: {analysis.label(kernel)}", rows, None)
 
 
 def _findings(console: Console, analysis: Analysis) -> None:

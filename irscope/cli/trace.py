@@ -3,7 +3,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -34,8 +36,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["hot", "all", "none"],
         help="the kernels whose TTGIR ops are tied to their SASS; hot is 90%% of the time, and any with a finding",
     )
+    parser.add_argument(
+        "--counters",
+        metavar="KERNEL",
+        action="append",
+        type=_kernel_choice,
+        help="run the script again under Nsight Compute, for the cost of each op: a name, a glob, an id prefix, or "
+        "top:3 for the costliest; may be repeated",
+    )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+
+def _kernel_choice(word: str) -> str:
+    if word.startswith("top:") and not re.fullmatch(r"top:[1-9][0-9]{0,5}", word):
+        raise argparse.ArgumentTypeError(f"{word} needs a count of 1 or more, as in top:3")
+    return word
 
 
 def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
@@ -61,12 +77,19 @@ def run(options: argparse.Namespace) -> int:
     spool = output.absolute().with_name(f"{output.name}.{os.getpid()}.spool")
     shown = ["python", *command[1:]] if command[0] == sys.executable else command
     facts = {"version": irscope.__version__, "command": shown, "folder": os.getcwd(), "target": target}
+    environment = _environment(spool, target, options.values)
+    second_run = None
+    if options.counters:
+        from irscope.cli import counters
+
+        if counters.announce(target):
+            second_run = counters.SecondRun(options.counters, command, environment)
     started = time.time_ns()
     try:
         (spool / "blobs").mkdir(parents=True)
         # Padded, so that the result can be written over it on a disk that has since filled up.
         (spool / "run.json").write_text(json.dumps(facts | {"started_ns": started}) + " " * 100)
-        status = child.run_child(command, _environment(spool, target, options.values))
+        status = child.run_child(command, environment)
     except OSError as error:
         shutil.rmtree(spool, ignore_errors=True)
         raise InputError(f"cannot start: {error.filename or spool}: {error.strerror}") from error
@@ -74,7 +97,9 @@ def run(options: argparse.Namespace) -> int:
 
     from irscope.cli.finish import finish
 
-    finish(spool, json.dumps(result), output, options.op_map)
+    # Whoever stopped the script does not want it started again.
+    stopped = status < 0 or status in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+    finish(spool, json.dumps(result), output, options.op_map, None if stopped else second_run)
     child.exit_like(status)
 
 

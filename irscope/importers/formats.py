@@ -21,6 +21,7 @@ _FOREIGN = {
     b"SQLite format 3": "a SQLite database, but not an irscope trace",
     b"PK\x03\x04": "a zip archive: unpack it, and name the folder",
     b"\xfd7zXZ": "compressed with xz: decompress it first",
+    b"NVR\0": "a Nsight Compute report: give it to `irscope merge` with the trace of the same script",
     b"BZh": "compressed with bzip2: decompress it first",
     b"ML\xefR": "MLIR bytecode: print it as text with triton-opt",
     b"BC\xc0\xde": "LLVM bitcode: print it as text with llvm-dis",

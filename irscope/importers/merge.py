@@ -66,6 +66,9 @@ def _fuller(first: Kernel, second: Kernel) -> Kernel:
             stack_bytes=other.stack_bytes,
             notes=other.notes,
         )
+    if other.stages.get("sass") == fuller.stages.get("sass"):
+        mapped = other if other.stages == fuller.stages and not fuller.op_map else fuller
+        fuller = replace(fuller, counters=fuller.counters or other.counters, op_map=mapped.op_map)
     return replace(fuller, totals=Totals(counted=first.totals.counted or second.totals.counted))
 
 

@@ -32,6 +32,11 @@ def check_records(trace: Trace) -> None:
     for record in (*trace.kernels, *(kernel.totals for kernel in trace.kernels), *trace.run.devices, *trace.regions):
         for name, value in vars(record).items():
             _require(not isinstance(value, int) or value >= 0, f"{name} is negative")
+    for counters in filter(None, (kernel.counters for kernel in trace.kernels)):
+        figures = [value for one in (counters, *counters.pipes, *counters.instructions) for value in vars(one).values()]
+        figures += [samples for one in counters.instructions for samples in one.stalls.values()]
+        in_range = (0 <= value < codec.MAX_NUMBER for value in figures if isinstance(value, int | float))
+        _require(all(in_range), "a counter is out of range")
 
 
 def check_calls(trace: Trace, calls: Sequence[Call]) -> None:

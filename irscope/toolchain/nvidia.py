@@ -136,7 +136,7 @@ def run(
     except OSError as error:
         raise ToolError(f"{os.path.basename(command[0])} did not run: {error}") from error
     if result.returncode:
-        reason = (result.stderr.strip().splitlines() or ["no message"])[-1]
+        reason = ((result.stderr.strip() or result.stdout.strip()).splitlines() or ["no message"])[-1]
         raise ToolError(f"{os.path.basename(command[0])} failed: {reason}")
     return result.stdout or result.stderr
 

@@ -47,6 +47,7 @@ cupti, count = ctypes.CDLL(sys.argv[1]), itertools.count(1)
 timers.loaded_cupti = lambda: sys.argv[1]
 sys.modules["torch"] = types.SimpleNamespace(__file__="", version=types.SimpleNamespace(hip=None))
 RECORDER.start()
+del sys.modules["torch"]
 launch = launches.traced_launcher(lambda *args: cupti.call(next(count)), "kernel", ["a", "b", "n"], 3)
 assert type(launch).__name__ == "partial"
 random.seed(0)

@@ -39,7 +39,7 @@ def test_summary_has_the_spill_and_the_mix(built, trace):
 
 
 def test_ir_and_report(built, trace, tmp_path):
-    assert opcodes(irscope("ir", trace, "scale*", "--stage", "sass").stdout) == built.opcodes(SCALE_INT)
+    assert opcodes(irscope("ir", trace, "scale*").stdout) == built.opcodes(SCALE_INT)
     for name in ("report.html", "report.md"):
         irscope("report", trace, "-o", tmp_path / name)
     assert "register-spill" in (tmp_path / "report.md").read_text()
@@ -52,6 +52,9 @@ def test_diff_and_check_see_a_new_spill(trace, tmp_path):
     assert '"changed"' in changes and '"unchanged"' in changes
     assert "register-spill" in irscope("check", trace, "--baseline", old, status=1).stdout
     irscope("check", old, "--baseline", trace)
+    tighter = build(tmp_path / "more", text=SOURCE.replace("64", "96"))
+    grown = irscope("check", saved(tmp_path / "more", tighter, CROWDED), "--baseline", trace, status=1)
+    assert "Spills grew" in grown.stdout
 
 
 def test_redaction_drops_paths_and_headers_and_keeps_the_links(tmp_path):

@@ -46,7 +46,7 @@ def regressions(
     The result has the `added` findings too, except those that one of the regressions already tells.
     """
     olds, now = [decisions(old.analysis, one) for one in before], decisions(new.analysis, kernel)
-    if kernel.origin not in ("triton", "inductor"):
+    if kernel.origin not in ("triton", "inductor") and kernel.extension is None:
         return list(added)
     found, told = [], []
     for regression in (*_spills(olds, now), *_narrower(olds, now), *_looped_moves(olds, now)):

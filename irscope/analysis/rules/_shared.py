@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from irscope.analysis.decisions import Decisions, decisions
@@ -43,7 +43,8 @@ def handwritten(analysis: Analysis) -> Iterator[Decisions]:
 def severity(kernel: Kernel, serious: bool = True) -> Severity:
     longest = kernel.totals.max_ns
     tiny = longest is not None and longest < LAUNCH_BOUND_NS
-    return "warning" if serious and kernel.origin == "triton" and not tiny else "note"
+    editable = kernel.origin == "triton" or kernel.extension is not None
+    return "warning" if serious and editable and not tiny else "note"
 
 
 def major_sites(decided: Decisions) -> list[Site]:
@@ -57,7 +58,9 @@ def one_per_line(findings: Iterable[Finding]) -> list[Finding]:
     kept: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda one: (one.severity != "warning", -one.static_cost)):
         key = finding.kernel, finding.location or finding.ir_line, finding.data.get("pointer")
-        kept.setdefault(key, finding)
+        first = kept.setdefault(key, finding)
+        if first is not finding and finding.ir_line:
+            kept[key] = replace(first, covers=(*first.covers, finding.ir_line))
     return list(kept.values())
 
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 from irscope.analysis.decisions import Decisions, decisions
 from irscope.analysis.decisions.records import dimensions
-from irscope.analysis.findings import Finding, Rule, Severity
-from irscope.analysis.rules._shared import LAUNCH_BOUND_NS, severity
-from irscope.ir import mlir
-from irscope.model import Kernel
+from irscope.analysis.findings import Finding, Rule
+from irscope.analysis.rules._shared import severity
+from irscope.ir import mlir, sass
 
 if TYPE_CHECKING:
     from irscope.analysis.session import Analysis
@@ -41,22 +40,15 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             message += " Check its __launch_bounds__ and -maxrregcount, or keep fewer values live in a thread."
         yield Finding(
             RULE.name,
-            _severity(kernel, spilled >= (SERIOUS_BYTES_IN_LOOP if in_loop else SERIOUS_BYTES)),
+            severity(kernel, spilled >= (SERIOUS_BYTES_IN_LOOP if in_loop else SERIOUS_BYTES)),
             message,
             location,
             kernel.id,
             line,
             {"spill_bytes": spilled, "registers": kernel.registers, "in_loop": in_loop},
             static_cost=spilled * 32 * (kernel.num_warps or 1) * (8 if in_loop else 1),
+            measured=heat.of_opcodes(sass.is_local_access) if (heat := decided.derived.heat) else None,
         )
-
-
-def _severity(kernel: Kernel, serious: bool) -> Severity:
-    """An extension's code is the user's to change, as a Triton kernel's is."""
-    if kernel.extension is None:
-        return severity(kernel, serious)
-    longest = kernel.totals.max_ns
-    return "warning" if serious and (longest is None or longest >= LAUNCH_BOUND_NS) else "note"
 
 
 def _largest_tile(decided: Decisions) -> tuple[mlir.Op, mlir.TensorType, int] | None:

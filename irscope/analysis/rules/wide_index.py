@@ -44,6 +44,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             decided.kernel.id,
             first.line,
             {"ops": len(ops), "divisions": len(divisions)},
+            covers=tuple(op.line for op in ops),
             static_cost=len(ops),
         )
 

@@ -1,0 +1,225 @@
+"""A kernel's hardware counters, charged to its SASS instructions, its TTGIR ops and its source lines."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from irscope import text
+from irscope.ir import sass
+from irscope.ir.assembly import Instruction
+from irscope.ir.sass_waits import Waits
+from irscope.model import Counters, Location, Sampled
+
+Key = TypeVar("Key")
+Scope = Literal["instruction", "op", "source line"]
+SECTOR_BYTES = 32
+# By ncu's name for the stall reason.
+STALL_WORDS = {
+    "barrier": "at barriers",
+    "branch_resolving": "resolving branches",
+    "dispatch": "waiting for dispatch",
+    "drain": "finishing stores at exit",
+    "gmma": "waiting for tensor cores",
+    "imc": "waiting for constants",
+    "lg": "queueing for global memory",
+    "long_sb": "waiting for global memory",
+    "math": "queueing for arithmetic",
+    "membar": "at memory fences",
+    "mio": "queueing for shared memory",
+    "no_inst": "fetching instructions",
+    "not_selected": "behind other ready warps",
+    "selected": "issuing",
+    "short_sb": "waiting for shared memory or slow maths",
+    "sleep": "asleep",
+    "tex": "queueing for textures",
+    "wait": "on fixed latencies",
+}
+_LEVELS = (0.01, 0.05, 0.2)
+
+
+@dataclass(frozen=True)
+class Cost:
+    samples: int = 0  # those that it caused
+    share: float = 0  # of the kernel's samples
+    landed_samples: int = 0  # those that ncu shows on it
+    stalls: Mapping[str, int] = field(default_factory=dict)  # `samples` by reason, the commonest first
+    wavefronts: int = 0
+    excess_wavefronts: int = 0
+    sectors: int = 0
+    wasted_sectors: int = 0
+
+    @property
+    def level(self) -> int:
+        """From 1 to 4, for a colour and a symbol."""
+        return 1 + sum(self.share >= bound for bound in _LEVELS)
+
+    @property
+    def conflict_ways(self) -> float | None:
+        """Passes over shared memory for each one that was needed."""
+        needed = self.wavefronts - self.excess_wavefronts
+        return self.wavefronts / needed if needed > 0 else None
+
+    @property
+    def mostly(self) -> str:
+        reason, samples = next(iter(self.stalls.items()), ("", 0))
+        return reason and f"{'mostly' if 2 * samples > self.samples else 'most often'} {_words(reason)}"
+
+    @property
+    def headline(self) -> str:
+        """Such as `31% of the kernel's samples, mostly at barriers`."""
+        return ", ".join(filter(None, [f"{text.percent(self.share)} of the kernel's samples", self.mostly]))
+
+    @property
+    def reasons(self) -> str:
+        common = [entry for entry in self.stalls.items() if entry[1] >= 0.05 * self.samples][:4]
+        return ", ".join(f"{text.percent(samples / self.samples)} {_words(reason)}" for reason, samples in common)
+
+    @property
+    def conflicts(self) -> str:
+        ways = self.conflict_ways
+        if ways is None or not self.excess_wavefronts:
+            return "no bank conflicts" if self.wavefronts else ""
+        return f"{ways:.1f}-way bank conflicts ({self.excess_wavefronts:,} of {self.wavefronts:,} passes are extra)"
+
+    @property
+    def waste(self) -> str:
+        if not self.sectors or not self.wasted_sectors:
+            return "no wasted sectors" if self.sectors else ""
+        wasted = text.size(self.wasted_sectors * SECTOR_BYTES)
+        return f"{text.percent(self.wasted_sectors / self.sectors)} of its global sectors wasted ({wasted})"
+
+    @property
+    def faults(self) -> list[str]:
+        return [
+            words
+            for words, count in ((self.conflicts, self.excess_wavefronts), (self.waste, self.wasted_sectors))
+            if count
+        ]
+
+    @property
+    def details(self) -> list[str]:
+        """What follows the headline."""
+        return list(filter(None, [self.reasons, self.conflicts, self.waste]))
+
+
+@dataclass(frozen=True)
+class Heated:
+    """A line of a listing. Lines that came from one op or source line share a cost, which the first one shows."""
+
+    cost: Cost
+    scope: Scope
+    first: bool = True
+
+    @property
+    def headline(self) -> str:
+        return f"This {self.scope} holds {self.cost.headline}"
+
+
+@dataclass(frozen=True)
+class Spot:
+    """An op or, without an op map, a source line. With neither, what the compiler tied to none."""
+
+    ir_line: int | None
+    location: Location | None
+    cost: Cost
+
+
+class Heat:
+    def __init__(
+        self, counters: Counters, code: str, places: Sequence[Location | None], ops: Sequence[int] | None
+    ) -> None:
+        """`places` and `ops` are those of the lines of `code`, the SASS."""
+        self.counters = counters
+        self._assembly = sass.parse(code)
+        self._code = self._assembly.instructions
+        self._places, self._ops = places, ops
+        self._counted = {one.index: one for one in counters.instructions if one.index < len(self._code)}
+        self._total = sum(sum(one.stalls.values()) for one in self._counted.values())
+
+    @property
+    def has_ops(self) -> bool:
+        return self._ops is not None
+
+    @cached_property
+    def _charged(self) -> dict[int, Counter[str]]:
+        waits = Waits(self._assembly)
+        charged: dict[int, Counter[str]] = {index: Counter() for index in self._counted}
+        for index, counted in self._counted.items():
+            for reason, samples in counted.stalls.items():
+                charged.setdefault(waits.cause(index, reason), Counter())[reason] += samples
+        return charged
+
+    def _cost(self, indices: Iterable[int]) -> Cost:
+        stalls: Counter[str] = Counter()
+        counted: list[Sampled] = []
+        for index in indices:
+            stalls.update(self._charged[index])
+            counted.append(self._counted.get(index) or Sampled(index))
+        return Cost(
+            stalls.total(),
+            stalls.total() / self._total if self._total else 0,
+            sum(sum(one.stalls.values()) for one in counted),
+            dict((+stalls).most_common()),
+            sum(one.wavefronts for one in counted),
+            sum(one.excess_wavefronts for one in counted),
+            sum(one.sectors for one in counted),
+            sum(one.wasted_sectors for one in counted),
+        )
+
+    def _grouped(self, key: Callable[[Instruction], Key]) -> dict[Key, Cost]:
+        groups = defaultdict(list)
+        for index in self._charged:
+            groups[key(self._code[index])].append(index)
+        return {name: self._cost(indices) for name, indices in groups.items()}
+
+    def _op(self, instruction: Instruction) -> int | None:
+        return (self._ops[instruction.line - 1] or None) if self._ops else None
+
+    def _place(self, instruction: Instruction) -> Location | None:
+        return self._places[instruction.line - 1]
+
+    @cached_property
+    def by_op(self) -> dict[int | None, Cost]:
+        return self._grouped(self._op)
+
+    @cached_property
+    def by_place(self) -> dict[Location | None, Cost]:
+        return self._grouped(self._place)
+
+    def of_opcodes(self, wanted: Callable[[str], bool]) -> Cost:
+        return self._grouped(lambda one: wanted(one.opcode)).get(True, Cost())
+
+    def of_ops(self, ir_lines: Iterable[int]) -> Cost:
+        wanted = set(ir_lines)
+        return self._grouped(lambda one: self._op(one) in wanted).get(True, Cost())
+
+    def spots(self, wanted: Callable[[str], bool] = bool) -> list[Spot]:
+        """The hottest first, counting only instructions whose opcode is `wanted`."""
+        grouped = self._grouped(lambda one: (self._op(one), self._place(one)) if wanted(one.opcode) else None)
+        spots = [Spot(*key, cost) for key, cost in grouped.items() if key]
+        return sorted(spots, key=lambda spot: (-spot.cost.samples, spot.ir_line or 0))
+
+    def column(self, stage: str, places: Sequence[Location | None], ops: Sequence[int] | None) -> dict[int, Heated]:
+        """By line number. Each stage gets the finest grain that the compiler's line information allows."""
+        if stage == "sass":
+            return {line: Heated(cost, "instruction") for line, cost in self._grouped(lambda one: one.line).items()}
+        if ops is not None and self.has_ops:
+            return _column(ops, self.by_op, "op")
+        return _column(places, self.by_place, "source line")
+
+
+def _column(keys: Sequence[Key], costs: Mapping[Key | None, Cost], scope: Scope) -> dict[int, Heated]:
+    first: dict[Key, int] = {}
+    return {
+        number: Heated(costs[key], scope, first.setdefault(key, number) == number)
+        for number, key in enumerate(keys, 1)
+        if key and key in costs
+    }
+
+
+def _words(reason: str) -> str:
+    return STALL_WORDS.get(reason, "for other reasons")

@@ -1,0 +1,84 @@
+"""Where a measured launch stands against the GPU's limits on arithmetic and on device memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from irscope import text
+from irscope.model import Counters
+
+
+@dataclass(frozen=True)
+class Roofline:
+    pipe: str  # the kind of arithmetic that came closest to its peak
+    ops_per_second: float
+    peak_ops_per_second: float
+    bytes_per_second: float
+    peak_bytes_per_second: float
+
+    @property
+    def ops_per_byte(self) -> float | None:
+        """None for a launch that did no floating-point arithmetic, or never reached device memory."""
+        return self.ops_per_second / self.bytes_per_second if self.ops_per_second and self.bytes_per_second else None
+
+    @property
+    def ridge(self) -> float:
+        """The operations a byte at which the two limits meet."""
+        return self.peak_ops_per_second / self.peak_bytes_per_second
+
+    @property
+    def bound(self) -> str:
+        return "memory" if self.ops_per_second < self.ridge * self.bytes_per_second else "compute"
+
+    @property
+    def share_of_roof(self) -> float:
+        return max(self.ops_per_second / self.peak_ops_per_second, self.bytes_per_second / self.peak_bytes_per_second)
+
+    def roof(self, ops_per_byte: float) -> float:
+        return min(self.peak_ops_per_second, ops_per_byte * self.peak_bytes_per_second)
+
+    @property
+    def decades(self) -> tuple[range, range]:
+        """The powers of ten that a plot needs across and up, to hold the ridge and the launch."""
+        across = [self.ridge / 10, self.ridge * 3, self.ops_per_byte or self.ridge]
+        left, right = math.floor(math.log10(min(across))), math.ceil(math.log10(max(across)))
+        lowest = min(self.roof(10.0**left), self.ops_per_second or math.inf)
+        bottom, top = math.floor(math.log10(lowest)), math.floor(math.log10(self.peak_ops_per_second)) + 1
+        return range(left, right + 1), range(bottom, top + 1)
+
+    @property
+    def headline(self) -> str:
+        density = f" at {text.rate(self.ops_per_byte, '')} operations a byte" if self.ops_per_byte else ""
+        return f"{text.percent(self.share_of_roof)} of the {self.bound} roof{density}"
+
+    def rows(self) -> list[tuple[str, str]]:
+        def against(value: float, peak: float, unit: str) -> str:
+            return f"{text.rate(value, unit)} of {text.rate(peak, unit)} ({text.percent(value / peak)})"
+
+        return [
+            ("device memory", against(self.bytes_per_second, self.peak_bytes_per_second, "B/s")),
+            ("arithmetic", f"{against(self.ops_per_second, self.peak_ops_per_second, 'OP/s')}, {self.pipe}"),
+            ("roofline", self.headline),
+        ]
+
+
+def roofline(counters: Counters) -> Roofline | None:
+    """None where the report lacks the roofline sections."""
+    pipes = [pipe for pipe in counters.pipes if pipe.peak_ops_per_second >= 1]
+    if not pipes or counters.bytes_per_second is None or (counters.peak_bytes_per_second or 0) < 1:
+        return None
+    pipe = max(pipes, key=lambda one: one.ops_per_second / one.peak_ops_per_second)
+    rates = round(pipe.ops_per_second), pipe.peak_ops_per_second, round(counters.bytes_per_second)
+    return Roofline(pipe.name, *rates, counters.peak_bytes_per_second or 1)
+
+
+def throughput_rows(counters: Counters) -> list[tuple[str, str]]:
+    """The launch as a whole, for a card."""
+    grid = " × ".join(map(str, counters.grid or ())) or text.UNKNOWN
+    samples = text.count(counters.samples, "sample")
+    rows = [("measured", f"one launch, grid {grid}: {samples}, {text.duration(counters.duration_ns)} under ncu")]
+    if counters.memory_share is not None and counters.compute_share is not None:
+        memory, compute = map(text.percent, (counters.memory_share, counters.compute_share))
+        rows.append(("throughput", f"memory {memory}, compute {compute} (each of its busiest unit's peak)"))
+    return rows + (roof.rows() if (roof := roofline(counters)) else [])

@@ -1,0 +1,74 @@
+"""In the second run of `--counters`, lets Nsight Compute see the chosen launches and no others.
+
+A name would not do: it is shared by a kernel's specialisations and by its tuning candidates.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from irscope.capture.spool import SPOOL
+from irscope.spool_format import CAPTURED, REPLAY, TUNING
+
+
+class Windows:
+    """`plan` is written by analysis/counter_plan.py."""
+
+    def __init__(self, plan_file: str) -> None:
+        with open(plan_file) as file:
+            self._plan = json.load(file)
+        self._wanted: dict[str, Any] = self._plan["launches"]
+        self._kernel_of: dict[int, str] = {}
+        self._matching: set[int] = set()
+        self._seen: dict[str, int] = defaultdict(int)
+        self._captured: dict[int, set[str]] = defaultdict(set)
+        # An extension's launches pass through no hook of ours, so for them ncu watches whatever we do not hide.
+        self._is_on = self._at_rest = self._plan["always"]
+
+    def describe(self, signature: int, kernel: str, grid: list[int], arguments: list[dict[str, Any]]) -> None:
+        if wanted := self._wanted.get(kernel):
+            self._kernel_of[signature] = kernel
+            given = {one["name"]: one.get("shape", one.get("value")) for one in arguments}
+            if grid == wanted["grid"] and all(given.get(name) == value for name, value in wanted["arguments"].items()):
+                self._matching.add(signature)
+
+    def prefers(self, name: str, key: dict[str, Any], kernel: str | None) -> bool:
+        """Whether this candidate won in the first run. A tuner's times vary, and the same binary has to run."""
+        return [name, key, kernel] in self._plan["winners"]
+
+    def before(self, signature: int, graph: int, flags: int) -> None:
+        if flags & CAPTURED:
+            if signature in self._matching:
+                self._captured[graph].add(self._kernel_of[signature])
+            return
+        kernels = self._captured[graph] if flags & REPLAY else {self._kernel_of.get(signature, "")}
+        counts = not flags & TUNING and (flags & REPLAY or signature in self._matching)
+        due = [kernel for kernel in kernels if counts and self._is_due(kernel, bool(flags & REPLAY))]
+        self._turn(bool(due) or (bool(flags & REPLAY) and self._at_rest))
+
+    def rest(self, hidden: bool) -> None:
+        """Between our launches. Tuning and paused blocks are `hidden`."""
+        self._at_rest = self._plan["always"] and not hidden
+        self._turn(self._at_rest)
+
+    def _is_due(self, kernel: str, replayed: bool) -> bool:
+        wanted = self._wanted[kernel]
+        if replayed != wanted["replayed"]:
+            return False
+        self._seen[kernel] += 1
+        if self._seen[kernel] == wanted["nth"]:
+            with suppress(FileExistsError):  # another rank came first
+                os.close(os.open(os.path.join(SPOOL.root, f"{kernel}.measured"), os.O_CREAT | os.O_EXCL))
+                return True
+        return False
+
+    def _turn(self, on: bool) -> None:
+        if on != self._is_on:
+            self._is_on = on
+            runtime = sys.modules["torch"]._C._cudart
+            (runtime.cudaProfilerStart if on else runtime.cudaProfilerStop)()

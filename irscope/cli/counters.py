@@ -1,0 +1,88 @@
+"""`irscope trace --counters`: the script's second run, under Nsight Compute."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from irscope import text
+from irscope.analysis import counter_plan
+from irscope.analysis.session import Analysis
+from irscope.cli.child import run_child
+from irscope.importers import counters
+from irscope.importers.ncu_tables import Profiled
+from irscope.model import Kernel, Trace
+from irscope.spool_format import PLAN_VARIABLE, SPOOL_VARIABLE
+from irscope.toolchain import ncu
+from irscope.toolchain.nvidia import ToolError
+
+
+@dataclass(frozen=True)
+class SecondRun:
+    patterns: Sequence[str]
+    command: Sequence[str]
+    environment: Mapping[str, str]
+
+    def kernels(self, trace: Trace) -> list[Kernel]:
+        return counter_plan.choose(Analysis(trace), self.patterns)[0]
+
+    def measure(self, trace: Trace, folder: Path) -> Trace:
+        """Whatever goes wrong becomes a warning in the trace. `folder` is made, and holds the report afterwards."""
+        analysis = Analysis(trace)
+        kernels, warnings = counter_plan.choose(analysis, self.patterns)
+        try:
+            if kernels:
+                launches, ending = self._run(analysis, kernels, folder)
+                trace = counters.with_counters(trace, launches, kernels)
+                warnings += [
+                    f"no counters for {analysis.label(kernel)}: {counters.why_none(kernel, launches)}{ending}"
+                    for kernel in kernels
+                    if trace.kernel_by_id[kernel.id].counters is None
+                ]
+        except (ToolError, OSError) as error:
+            warnings.append(f"no counters: {error}")
+        except KeyboardInterrupt:
+            warnings.append("no counters: the second run was interrupted")
+        return replace(trace, run=replace(trace.run, warnings=(*trace.run.warnings, *warnings)))
+
+    def _run(self, analysis: Analysis, kernels: Sequence[Kernel], folder: Path) -> tuple[list[Profiled], str]:
+        """The launches that ncu measured, and words on how the script ended if that differs from the first time."""
+        report, log, printed, plan = (folder / name for name in ("report.ncu-rep", "log", "printed", "plan.json"))
+        (folder / "spool" / "blobs").mkdir(parents=True)
+        planned = counter_plan.plan(analysis, kernels)
+        plan.write_text(json.dumps(planned))
+        functions = sorted({counters.function_name(kernel) for kernel in kernels})
+        command = [*ncu.collecting_command(report, log, functions, planned["always"]), *self.command]
+        environment = {**self.environment, SPOOL_VARIABLE: str(folder / "spool"), PLAN_VARIABLE: str(plan)}
+        _say(f"running the script again under Nsight Compute, for {text.count(len(kernels), 'kernel')}")
+        with printed.open("wb") as output:
+            status = run_child(command, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        if status < 0:
+            raise KeyboardInterrupt
+        said = "".join(path.read_text(errors="replace") for path in (printed, log) if path.exists())
+        if not report.exists() and (reason := ncu.failure(said)):
+            raise ToolError(reason)
+        last_words = printed.read_text(errors="replace").strip().rpartition("\n")[2][-200:]
+        ending = f"; the second run exited {status}: {last_words}" if status != analysis.run.exit_code else ""
+        return counters.read_report(report) if report.exists() else [], ending
+
+
+def announce(target: str) -> bool:
+    """Says, before the script starts, whether it will run twice."""
+    try:
+        if target != "gpu":
+            raise ToolError("they need a real GPU")
+        ncu.find()
+    except ToolError as error:
+        _say(f"no counters: {error}")
+        return False
+    _say("--counters runs the script twice: first for times, then under Nsight Compute")
+    return True
+
+
+def _say(words: str) -> None:
+    print(f"irscope: {text.one_line(words)}", file=sys.stderr, flush=True)
