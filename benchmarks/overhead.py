@@ -65,11 +65,14 @@ def finish_all(workers: list[Worker]) -> list[float]:
         return list(pool.map(Worker.finish, workers))
 
 
-def steady(folder: Path, work: str, steps: int, rounds: int) -> None:
-    workers = start_all(folder, MODES, work)
+def steady(folder: Path, work: str, steps: int, rounds: int, copies: int = 1) -> None:
+    """Two processes of one mode can differ by 3% in a launch-bound loop, so that has several `copies` of each."""
+    modes = MODES * copies
+    workers = start_all(folder, modes, work)
     slow = {"tritonparse": 50} if work == "loop" else {}
-    times = [[one.ask(steps // slow.get(mode, 1)) for mode, one in zip(MODES, workers)] for _ in range(rounds)]
-    medians = [statistics.median(column) for column in zip(*times)]
+    times = [[one.ask(steps // slow.get(mode, 1)) for mode, one in zip(modes, workers)] for _ in range(rounds)]
+    by_mode = [[time for turn in times for name, time in zip(modes, turn) if name == mode] for mode in MODES]
+    medians = list(map(statistics.median, by_mode))
     rows = [[mode, f"{median * 1e6:.1f}", f"{median / medians[0]:.3f}"] for mode, median in zip(MODES, medians)]
     print_table([work, "µs a step", "Ratio"], rows)
     finish_all(workers)
@@ -107,7 +110,7 @@ def million(folder: Path) -> None:
 
 PARTS = {
     "prime": lambda folder: finish_all(start_all(folder, ["plain", "tritonparse"], "gpt2")),
-    "loop": lambda folder: steady(folder, "loop", 5000, 15),
+    "loop": lambda folder: steady(folder, "loop", 5000, 7, copies=3),
     "gpt2": lambda folder: steady(folder, "gpt2", 8, 9),
     "start": warm_start,
     "million": million,

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -49,14 +50,20 @@ def build(file, includes=()):
     return ctypes.CDLL(path)
 
 
-def call(function, *arguments):
-    """Calls an entry point on the current stream, which is its last parameter. It returns null or an error's text."""
+def entry(function, *arguments):
+    """An entry point, ready to be called on the current stream, which is its last parameter.
+
+    The caller makes the call, so that the launch is charged to the caller's line.
+    """
 
     def as_c(value):
         if isinstance(value, torch.Tensor):
             return ctypes.c_void_p(value.data_ptr())
         return ctypes.c_float(value) if isinstance(value, float) else ctypes.c_int(value)
 
-    function.restype = ctypes.c_char_p
-    if error := function(*map(as_c, arguments), ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)):
-        raise RuntimeError(f"{function.__name__}: {error.decode()}")
+    def check(error, *_):
+        if error:
+            raise RuntimeError(f"{function.__name__}: {error.decode()}")
+
+    function.restype, function.errcheck = ctypes.c_char_p, check
+    return partial(function, *map(as_c, arguments), ctypes.c_void_p(torch.cuda.current_stream().cuda_stream))

@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 
 import torch
-from cuda_build import Unavailable, build, call, require_toolkit, skip
+from cuda_build import Unavailable, build, entry, require_toolkit, skip
 from matmul import matmul
 
 import irscope
@@ -34,7 +34,7 @@ def load_cutlass():
     def cutlass(a, b):
         (m, k), n = a.shape, b.shape[1]
         c = a.new_empty(m, n)
-        call(library.run_gemm, a, b, c, m, n, k)
+        entry(library.run_gemm, a, b, c, m, n, k)()
         return c
 
     return cutlass

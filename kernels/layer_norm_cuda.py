@@ -3,7 +3,7 @@
 import functools
 
 import torch
-from cuda_build import build, call
+from cuda_build import build, entry
 from layer_norm_op import BACKWARD_PROGRAMS
 
 
@@ -19,7 +19,7 @@ class AddLayerNorm(torch.autograd.Function):
         rows, width = x.shape
         y, (mean, scale) = torch.empty_like(x), x.new_empty(2, rows, dtype=torch.float32)
         is_bfloat16 = x.dtype == torch.bfloat16
-        call(library().run_forward, x, residual, weight, bias, y, mean, scale, rows, width, eps, is_bfloat16)
+        entry(library().run_forward, x, residual, weight, bias, y, mean, scale, rows, width, eps, is_bfloat16)()
         ctx.save_for_backward(x, residual, weight, mean, scale)
         return y
 
@@ -30,7 +30,8 @@ class AddLayerNorm(torch.autograd.Function):
         blocks = min(rows, BACKWARD_PROGRAMS)
         dx, partial = dy.new_empty(rows, width), dy.new_empty(blocks, 2, width, dtype=torch.float32)
         is_bfloat16 = dy.dtype == torch.bfloat16
-        call(library().run_backward, dy.contiguous(), *saved, dx, partial, blocks, rows, width, is_bfloat16)
+        dy = dy.contiguous()
+        entry(library().run_backward, dy, *saved, dx, partial, blocks, rows, width, is_bfloat16)()
         dweight, dbias = partial.sum(0).to(dy.dtype)
         return dx, dx, dweight, dbias, None
 

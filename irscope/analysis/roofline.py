@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from irscope import text
 from irscope.model import Counters
 
+FEW_SAMPLES = 200
+
 
 @dataclass(frozen=True)
 class Roofline:
@@ -77,7 +79,8 @@ def throughput_rows(counters: Counters) -> list[tuple[str, str]]:
     """The launch as a whole, for a card."""
     grid = " × ".join(map(str, counters.grid or ())) or text.UNKNOWN
     samples = text.count(counters.samples, "sample")
-    rows = [("measured", f"one launch, grid {grid}: {samples}, {text.duration(counters.duration_ns)} under ncu")]
+    samples += ", which is too few to rank its ops" if counters.samples < FEW_SAMPLES else ""
+    rows = [("measured", f"one launch, grid {grid}: {text.duration(counters.duration_ns)} under ncu, {samples}")]
     if counters.memory_share is not None and counters.compute_share is not None:
         memory, compute = map(text.percent, (counters.memory_share, counters.compute_share))
         rows.append(("throughput", f"memory {memory}, compute {compute} (each of its busiest unit's peak)"))

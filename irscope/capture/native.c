@@ -360,6 +360,7 @@ static PyMethodDef methods[] = {
     {"set_region", py_set_region, METH_O}, {"set_paused", py_set_paused, METH_O},
     {"set_outer", py_set_outer, METH_O},   {"expect_guest", py_expect_guest, METH_NOARGS},
     {"watch", py_watch, METH_O},           {"launcher", py_launcher, METH_VARARGS},
+    {"know_tensors", py_know_tensors, METH_VARARGS},
     {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "irscope_native", NULL, -1, methods};

@@ -7,8 +7,48 @@ static int mix_integer(uint64_t *hash, PyObject *number) {
     return value != UINT64_MAX || !PyErr_Occurred();
 }
 
+/* `tensor.shape` builds a new object, and costs most of the wrapper's time. torch's stable C interface does not. */
+static struct {
+    PyObject *plain, *parameter; /* subclasses may have shapes of their own */
+    int (*dim)(void *, int64_t *), (*sizes)(void *, int64_t **);
+    Py_ssize_t offset; /* of the C++ tensor in the Python object; 0 until it is found, -1 if it cannot be */
+} tensors;
+
+/* It differs between releases, so it is looked for: a C++ tensor is one pointer, which `_cdata` gives. */
+static void find_tensor_offset(PyObject *tensor) {
+    PyObject *number = PyObject_GetAttrString(tensor, "_cdata");
+    void *wanted = number ? PyLong_AsVoidPtr(number) : NULL;
+    Py_XDECREF(number);
+    PyErr_Clear();
+    tensors.offset = -1;
+    for (Py_ssize_t at = sizeof(PyObject); wanted && at < Py_TYPE(tensor)->tp_basicsize && tensors.offset < 0; at += sizeof wanted)
+        if (*(void **)((char *)tensor + at) == wanted) tensors.offset = at;
+}
+
+static int mix_sizes(uint64_t *hash, PyObject *tensor) {
+    if ((PyObject *)Py_TYPE(tensor) != tensors.plain && (PyObject *)Py_TYPE(tensor) != tensors.parameter) return 0;
+    if (!tensors.offset) find_tensor_offset(tensor);
+    int64_t count, *sizes;
+    void *handle = (char *)tensor + tensors.offset;
+    if (tensors.offset < 0 || tensors.dim(handle, &count) || tensors.sizes(handle, &sizes)) return 0;
+    for (int64_t axis = 0; axis < count; axis++) *hash = mix(*hash, sizes[axis]);
+    return 1;
+}
+
+/* Returns whether it found the interface. */
+static PyObject *py_know_tensors(PyObject *self, PyObject *args) {
+    PyObject *plain, *parameter;
+    if (!PyArg_ParseTuple(args, "OO", &plain, &parameter)) return NULL;
+    void *torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+    if (!torch || !(tensors.dim = dlsym(torch, "aoti_torch_get_dim")) || !(tensors.sizes = dlsym(torch, "aoti_torch_get_sizes")))
+        Py_RETURN_FALSE;
+    tensors.plain = Py_NewRef(plain), tensors.parameter = Py_NewRef(parameter);
+    Py_RETURN_TRUE;
+}
+
 static int mix_shape(uint64_t *hash, PyObject *tensor) {
     static PyObject *name;
+    if (mix_sizes(hash, tensor)) return 1;
     if (!name) name = PyUnicode_InternFromString("shape");
     PyObject *shape = PyObject_GetAttr(tensor, name);
     int valid = shape && PyTuple_Check(shape);

@@ -58,6 +58,8 @@ def open_cupti() -> Any:
         raise TimerUnavailable(str(error)) from error
     if version not in KNOWN_CUPTI_VERSIONS:
         raise TimerUnavailable(f"CUPTI version {version} is unknown to this irscope")
+    torch = sys.modules["torch"]
+    native.know_tensors(torch.Tensor, torch.nn.Parameter)
     native.open(*(os.path.join(SPOOL.folder(), name) for name in ("native.jsonl", "rows.bin", "records.bin")))
     return native
 

@@ -52,7 +52,9 @@ class Waits:
         kinds = CAUSES.get(reason)
         if kinds is None or kinds.isdisjoint(self._present):
             return index
-        candidates = (earlier for earlier in self._earlier(index) if self._verbs[earlier] in kinds)
+        # A warp that has exited is sampled at the next address, to which nothing flows.
+        start = index - 1 if reason == "drain" and index and self._verbs[index - 1] == "EXIT" else index
+        candidates = (earlier for earlier in self._earlier(start) if self._verbs[earlier] in kinds)
         nearest = next(candidates, index)
         if reason not in _BY_REGISTER or self._depends(index, nearest):
             return nearest

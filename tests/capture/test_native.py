@@ -40,21 +40,23 @@ cupti.call(30), guest.unsubscribe(), cupti.call(31), native.stop()
 assert ctypes.c_int.in_dll(guest, "calls_seen").value == 2
 """
 LAUNCHES = """
-import ctypes, itertools, json, random, sys, types
+import ctypes, itertools, json, random, sys, types, torch
 from irscope.capture import launches, timers
 from irscope.capture.recorder import RECORDER
 cupti, count = ctypes.CDLL(sys.argv[1]), itertools.count(1)
 timers.loaded_cupti = lambda: sys.argv[1]
-sys.modules["torch"] = types.SimpleNamespace(__file__="", version=types.SimpleNamespace(hip=None))
 RECORDER.start()
-del sys.modules["torch"]
+assert RECORDER._native.know_tensors(torch.Tensor, torch.nn.Parameter)
 launch = launches.traced_launcher(lambda *args: cupti.call(next(count)), "kernel", ["a", "b", "n"], 3)
 assert type(launch).__name__ == "partial"
 random.seed(0)
 shapes = [(), (2,), (2, 2), (2, 3), (3, 2), [2, 3]]
 calls = [[random.choice([1, 2]), *random.choices(shapes, k=2), random.choice([-2, -1, 2, 2**63])] for _ in range(2000)]
+reused = torch.empty(0)
+kinds = [reused.resize_, lambda shape: torch.nn.Parameter(torch.empty(shape))]
+kinds.append(lambda shape: types.SimpleNamespace(shape=shape))
 for x, a, b, n in calls:
-    launch(x, 1, 1, types.SimpleNamespace(shape=a), types.SimpleNamespace(shape=b), n)
+    launch(x, 1, 1, random.choice(kinds)(a), torch.empty(b), n)
 RECORDER.stop()
 print(json.dumps(calls))
 """
