@@ -55,8 +55,8 @@ class SecondRun:
         (folder / "spool" / "blobs").mkdir(parents=True)
         planned = counter_plan.plan(analysis, kernels)
         plan.write_text(json.dumps(planned))
-        functions = sorted({counters.function_name(kernel) for kernel in kernels})
-        command = [*ncu.collecting_command(report, log, functions, planned["always"]), *self.command]
+        symbols = sorted({counters.symbol(kernel) for kernel in kernels})
+        command = [*ncu.collecting_command(report, log, symbols, planned["always"]), *self.command]
         environment = {**self.environment, SPOOL_VARIABLE: str(folder / "spool"), PLAN_VARIABLE: str(plan)}
         _say(f"running the script again under Nsight Compute, for {text.count(len(kernels), 'kernel')}")
         with printed.open("wb") as output:

@@ -50,9 +50,8 @@ def _with_report(trace: Trace, report: Path) -> Trace:
         launches = counters.read_report(report)
     except ToolError as error:
         raise InputError(f"cannot read {report}: {error}") from error
-    named = [
-        one for one in trace.kernels if "sass" in one.stages and any(counters.is_named(one, at) for at in launches)
-    ]
+    symbols = {launch.symbol for launch in launches}
+    named = [one for one in trace.kernels if "sass" in one.stages and counters.symbol(one) in symbols]
     joined = counters.with_counters(trace, launches, named)
     gained = {one.name for one in named if joined.kernel_by_id[one.id].counters is not one.counters}
     missed = [

@@ -36,7 +36,7 @@ def with_counters(trace: Trace, launches: Sequence[Profiled], kernels: Sequence[
 
 
 def why_none(kernel: Kernel, launches: Sequence[Profiled]) -> str:
-    named = [launch for launch in launches if is_named(kernel, launch)]
+    named = [launch for launch in launches if launch.symbol == symbol(kernel)]
     if not named:
         return "ncu saw no launch of it"
     if not any(launch.counters.samples for launch in named):
@@ -44,20 +44,12 @@ def why_none(kernel: Kernel, launches: Sequence[Profiled]) -> str:
     return "ncu measured different SASS from the trace's"
 
 
-def function_name(kernel: Kernel) -> str:
-    return kernel.name.partition("<")[0]
-
-
-def is_named(kernel: Kernel, launch: Profiled) -> bool:
-    """A mangled name spells its function as a length and a word. The SASS tells the instantiations apart."""
-    function = function_name(kernel)
-    return launch.symbol == function or (
-        launch.symbol.startswith("_Z") and f"{len(function)}{function}" in launch.symbol
-    )
+def symbol(kernel: Kernel) -> str:
+    return str(kernel.options.get("mangled") or kernel.name)
 
 
 def _counters_of(trace: Trace, kernel: Kernel, launches: Sequence[Profiled]) -> Counters | None:
-    named = [launch for launch in launches if launch.counters.samples and is_named(kernel, launch)]
+    named = [launch for launch in launches if launch.counters.samples and launch.symbol == symbol(kernel)]
     if not named or "sass" not in kernel.stages:
         return None
     ours = [f"{one.opcode} {one.operands}" for one in sass.parse(trace.stage(kernel, "sass") or "").instructions]

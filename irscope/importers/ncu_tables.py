@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -36,8 +37,10 @@ def read_launches(tables: Tables) -> list[Profiled]:
     except (csv.Error, ValueError) as error:
         raise ValueError("ncu printed no table of metrics") from error
     launches = [dict(zip(headings, row)) for row in rows]
+    if len(listings) > len(launches):  # ncu can print a launch's listing several times in a row
+        listings = [listing for listing, _ in itertools.groupby(listings)]
     if [launch.get("Kernel Name") for launch in launches] != [name for name, _ in listings]:
-        raise ValueError("it does not hold the SASS of each of its launches")
+        raise ValueError("ncu's report does not hold the SASS of each of its launches")
     return [
         Profiled(name, tuple(row.get("Source", "").strip() for row in listing), _counters(launch, listing))
         for launch, (name, listing) in zip(launches, listings)

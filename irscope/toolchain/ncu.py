@@ -41,9 +41,9 @@ def find() -> str:
     raise ToolError("Nsight Compute (ncu) is not on PATH or in the CUDA toolkit's folder")
 
 
-def collecting_command(report: Path, log: Path, functions: Sequence[str], every_grid: bool) -> list[str]:
+def collecting_command(report: Path, log: Path, symbols: Sequence[str], every_grid: bool) -> list[str]:
     """To go before the script's command. The script turns profiling on, unless each grid is wanted once."""
-    names = "|".join(map(re.escape, functions))
+    names = "|".join(map(re.escape, symbols))
     launches = ["--filter-mode", "per-launch-config", "--launch-count", "1"]
     # The shortest, which ncu lengthens if samples would be lost. Its default leaves a short kernel a handful.
     interval = "--warp-sampling-interval" if "--warp-sampling" in run([find(), "--help"]) else "--sampling-interval"
@@ -53,7 +53,7 @@ def collecting_command(report: Path, log: Path, functions: Sequence[str], every_
         *("--clock-control", "none", "--target-processes", "all", "--apply-rules", "no"),
         *(word for section in SECTIONS for word in ("--section", section)),
         *(interval, "0"),
-        *("--kernel-name-base", "function", "--kernel-name", f"regex:(^|::)({names})$"),
+        *("--kernel-name-base", "mangled", "--kernel-name", f"regex:^({names})$"),
         *(launches if every_grid else ["--profile-from-start", "off"]),
         *("--log-file", str(log), "--export", str(report)),
     ]
