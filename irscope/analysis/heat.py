@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -31,14 +31,16 @@ STALL_WORDS = {
     "membar": "at memory fences",
     "mio": "queueing for shared memory",
     "no_inst": "fetching instructions",
-    "not_selected": "behind other ready warps",
+    "not_selected": "holding up other warps",
     "selected": "issuing",
     "short_sb": "waiting for shared memory or slow maths",
     "sleep": "asleep",
     "tex": "queueing for textures",
     "wait": "on fixed latencies",
 }
-_LEVELS = (0.01, 0.05, 0.2)
+LEVELS = (0.01, 0.05, 0.2)
+SHADES = "░▒▓█"
+NOTABLE_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,11 @@ class Cost:
     @property
     def level(self) -> int:
         """From 1 to 4, for a colour and a symbol."""
-        return 1 + sum(self.share >= bound for bound in _LEVELS)
+        return 1 + sum(self.share >= bound for bound in LEVELS)
+
+    @property
+    def symbol(self) -> str:
+        return SHADES[self.level - 1]
 
     @property
     def conflict_ways(self) -> float | None:
@@ -115,8 +121,12 @@ class Heated:
     first: bool = True
 
     @property
+    def label(self) -> str:
+        return text.percent(self.cost.share) if self.first else ""
+
+    @property
     def headline(self) -> str:
-        return f"This {self.scope} holds {self.cost.headline}"
+        return f"This {self.scope} holds {text.percent(self.cost.share)} of the kernel's samples"
 
 
 @dataclass(frozen=True)
@@ -151,6 +161,7 @@ class Heat:
         for index, counted in self._counted.items():
             for reason, samples in counted.stalls.items():
                 charged.setdefault(waits.cause(index, reason), Counter())[reason] += samples
+        _charge_queueing_to_issuers(charged.values())
         return charged
 
     def _cost(self, indices: Iterable[int]) -> Cost:
@@ -203,13 +214,29 @@ class Heat:
         spots = [Spot(*key, cost) for key, cost in grouped.items() if key]
         return sorted(spots, key=lambda spot: (-spot.cost.samples, spot.ir_line or 0))
 
+    def hot_spots(self) -> list[Spot]:
+        """Those worth listing."""
+        return [spot for spot in self.spots() if spot.cost.share >= NOTABLE_SHARE or spot.cost.faults]
+
     def column(self, stage: str, places: Sequence[Location | None], ops: Sequence[int] | None) -> dict[int, Heated]:
         """By line number. Each stage gets the finest grain that the compiler's line information allows."""
         if stage == "sass":
-            return {line: Heated(cost, "instruction") for line, cost in self._grouped(lambda one: one.line).items()}
+            return _column(range(1, len(places) + 1), self._grouped(lambda one: one.line), "instruction")
         if ops is not None and self.has_ops:
             return _column(ops, self.by_op, "op")
         return _column(places, self.by_place, "source line")
+
+
+def _charge_queueing_to_issuers(instructions: Collection[Counter[str]]) -> None:
+    """A ready warp waits for whatever issues in its place. The scheduler favours old warps, so ncu shows such waits
+    on a kernel's first instructions. They are shared out by issue slots instead, in whole samples."""
+    issued = sum(stalls["selected"] for stalls in instructions)
+    if not issued:
+        return
+    queued, passed = sum(stalls["not_selected"] for stalls in instructions), 0
+    for stalls in instructions:
+        before, passed = passed, passed + stalls["selected"]
+        stalls["not_selected"] = queued * passed // issued - queued * before // issued
 
 
 def _column(keys: Sequence[Key], costs: Mapping[Key | None, Cost], scope: Scope) -> dict[int, Heated]:
@@ -217,7 +244,7 @@ def _column(keys: Sequence[Key], costs: Mapping[Key | None, Cost], scope: Scope)
     return {
         number: Heated(costs[key], scope, first.setdefault(key, number) == number)
         for number, key in enumerate(keys, 1)
-        if key and key in costs
+        if key and key in costs and (costs[key].samples or costs[key].faults)
     }
 
 

@@ -60,8 +60,11 @@ class KernelAnalysis:
         """Not cached, since the lower stages are large: keep it while it is shown."""
         text, lines, ops = self._located(stage)
         marks = LazyMarks(partial(self._marks, stage, lines, ops))
-        heat = self.heat.column(stage, lines, ops) if self.heat else {}
-        return Listing(STAGE_TITLES[stage], stage, text, lines, marks, ops, heat=heat)
+        listing = Listing(STAGE_TITLES[stage], stage, text, lines, marks, ops)
+        if self.heat is None:
+            return listing
+        shown = [None if line is None else place for line, place in zip(listing.quiet_lines, lines)]
+        return replace(listing, heat=self.heat.column(stage, shown, ops))
 
     @cached_property
     def heat(self) -> Heat | None:
@@ -106,11 +109,14 @@ class KernelAnalysis:
         ptx, sass = (dict(self._opcodes(stage, exact).get(key, {})) if key else {} for stage in ("ptx", "sass"))
         return Instructions(ptx, sass, exact, None if exact else self.kernel.op_map_failure or NOT_MAPPED)
 
+    def describe(self, conversion: Conversion) -> str:
+        """How it moves data, and what it became."""
+        return " · ".join(filter(None, [conversion.headline, self.instructions(conversion.ir_line).headline]))
+
     def explain(self, conversion: Conversion) -> str:
-        """How it moves data, what it became and why it is there."""
-        became = self.instructions(conversion.ir_line).headline
+        """Its description, what it costs and why it is there."""
         cost = self.heat.of_ops([conversion.ir_line]).headline if self.heat and self.heat.has_ops else None
-        return ". ".join(filter(None, [" · ".join(filter(None, [conversion.headline, became, cost])), conversion.why]))
+        return ". ".join(filter(None, [" · ".join(filter(None, [self.describe(conversion), cost])), conversion.why]))
 
     def change_at(self, ir_line: int | None) -> Conversion | RoundTrip | None:
         changes: list[Conversion | RoundTrip] = [*self.conversions, *self.round_trips]

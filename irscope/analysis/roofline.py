@@ -3,12 +3,35 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 
 from irscope import text
 from irscope.model import Counters
 
 FEW_SAMPLES = 200
+MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Two log axes. Each coordinate runs from 0 to 1, from the bottom left."""
+
+    roof: tuple[tuple[float, float], ...]  # its start, its ridge and its end
+    launch: tuple[float, float]
+    across: tuple[tuple[float, str], ...]  # ticks
+    up: tuple[tuple[float, str], ...]
+
+
+class _Decades:
+    def __init__(self, least: float, most: float) -> None:
+        self._first, self._last = math.floor(math.log10(least)), math.floor(math.log10(most)) + 1
+        self.lowest = 10.0**self._first
+        step = 1 + (self._last - self._first) // MOST_TICKS
+        self.ticks = [10.0**power for power in range(self._last, self._first - 1, -step)][::-1]
+
+    def place(self, value: float) -> float:
+        return round((math.log10(value) - self._first) / (self._last - self._first), 4)
 
 
 @dataclass(frozen=True)
@@ -37,17 +60,21 @@ class Roofline:
     def share_of_roof(self) -> float:
         return max(self.ops_per_second / self.peak_ops_per_second, self.bytes_per_second / self.peak_bytes_per_second)
 
-    def roof(self, ops_per_byte: float) -> float:
-        return min(self.peak_ops_per_second, ops_per_byte * self.peak_bytes_per_second)
-
     @property
-    def decades(self) -> tuple[range, range]:
-        """The powers of ten that a plot needs across and up, to hold the ridge and the launch."""
-        across = [self.ridge / 10, self.ridge * 3, self.ops_per_byte or self.ridge]
-        left, right = math.floor(math.log10(min(across))), math.ceil(math.log10(max(across)))
-        lowest = min(self.roof(10.0**left), self.ops_per_second or math.inf)
-        bottom, top = math.floor(math.log10(lowest)), math.floor(math.log10(self.peak_ops_per_second)) + 1
-        return range(left, right + 1), range(bottom, top + 1)
+    def plot(self) -> Plot | None:
+        if self.ops_per_byte is None:
+            return None
+        held = self.ridge / 10, self.ridge * 3, self.ops_per_byte / 2, self.ops_per_byte * 2
+        across = _Decades(min(held), max(held))
+        start = across.lowest * self.peak_bytes_per_second
+        up = _Decades(min(start, self.ops_per_second), max(self.peak_ops_per_second, self.ops_per_second))
+        top = up.place(self.peak_ops_per_second)
+        return Plot(
+            roof=((0, up.place(start)), (across.place(self.ridge), top), (1, top)),
+            launch=(across.place(self.ops_per_byte), up.place(self.ops_per_second)),
+            across=tuple((across.place(value), f"{value:g}") for value in across.ticks),
+            up=tuple((up.place(value), re.sub(r"\.0+", "", text.rate(value, "OP/s"))) for value in up.ticks),
+        )
 
     @property
     def headline(self) -> str:
@@ -83,5 +110,5 @@ def throughput_rows(counters: Counters) -> list[tuple[str, str]]:
     rows = [("measured", f"one launch, grid {grid}: {text.duration(counters.duration_ns)} under ncu, {samples}")]
     if counters.memory_share is not None and counters.compute_share is not None:
         memory, compute = map(text.percent, (counters.memory_share, counters.compute_share))
-        rows.append(("throughput", f"memory {memory}, compute {compute} (each of its busiest unit's peak)"))
+        rows.append(("throughput", f"memory {memory}, compute {compute} of the busiest unit's peak"))
     return rows + (roof.rows() if (roof := roofline(counters)) else [])

@@ -160,7 +160,7 @@ def _counter_rows(analysis: Analysis, kernel: Kernel) -> list[tuple[str, str]]:
             f"{text.percent(spot.cost.share):>5} of samples",
             " · ".join(filter(None, [analysis.spot_label(kernel, spot), spot.cost.mostly, *spot.cost.faults])),
         )
-        for spot in heat.spots()[:TOP_SPOTS]
+        for spot in heat.hot_spots()[:TOP_SPOTS]
     ]
 
 

@@ -37,7 +37,7 @@ def by_importance(review: Review, links: Links) -> list[Artifact]:
     pairs = list(enumerate(compared.pairs if compared else ()))
     compiled = [kernel for kernel in analysis.kernels if kernel.stages]
     used = [kernel for kernel in compiled if kernel.totals.launches] or compiled
-    leading = used[:LEADING_KERNELS]
+    leading = used[:LEADING_KERNELS] + [kernel for kernel in used[LEADING_KERNELS:] if kernel.counters]
     catalogue = _Catalogue(analysis, links)
     ordered = [
         *catalogue.sources(place for place, _ in analysis.breaks),

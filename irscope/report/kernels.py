@@ -9,7 +9,7 @@ from irscope.analysis.decisions import card
 from irscope.analysis.listing import STAGE_TITLES, SYMBOLS, by_line
 from irscope.analysis.session import Analysis
 from irscope.model import Argument, Call, Candidate, Kernel, Tuning
-from irscope.report import layouts
+from irscope.report import counters, layouts
 from irscope.report.charts import ORIGINS
 from irscope.report.links import Cell, Json, Links, table
 from irscope.report.listings import marks_by_line
@@ -75,6 +75,8 @@ def _kernel(analysis: Analysis, links: Links, kernel: Kernel, tunings: list[Tuni
             for stage in shown_stages(analysis, kernel)
         ],
         "sourceMarks": {block: marks_by_line(by_line(here)) for block, here in marks.items()},
+        "sourceHeat": counters.source_heat(analysis, links, kernel),
+        "counters": counters.of_kernel(analysis, links, kernel),
         "card": _card(analysis, kernel) if in_detail else [("left out", _NO_CARD)],
         "changes": layouts.described(analysis, links, kernel, with_instructions=in_detail),
         "pictures": links.stage_block(kernel, layouts.BLOCK),

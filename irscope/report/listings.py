@@ -11,6 +11,7 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String, _To
 from irscope.analysis.listing import Listing, Mark
 from irscope.ir import lexers
 from irscope.model import Location
+from irscope.report.counters import heat_column
 from irscope.report.links import Json, Links
 from irscope.report.shorten import Shortener
 
@@ -69,6 +70,8 @@ def encode(listing: Listing, links: Links, shortener: Shortener, *, with_places:
         origins = (listing.places[number - 1] if number <= len(listing.places) else None for number in numbers)
         encoded["origins"] = [known.setdefault(place, len(known)) for place in origins]
         encoded["places"] = shortener.everywhere([links.place(place) for place in known])
+    if listing.heat:
+        encoded["heat"] = heat_column(listing.heat)
     if listing.ops:
         encoded["ops"] = [listing.ops[number - 1] for number in numbers]
     return encoded

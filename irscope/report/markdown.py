@@ -52,6 +52,7 @@ class _Summary:
                 f"Closeness checks: {checks['tally']}", self._table(checks), is_open=checks["failed"] > 0
             )
         yield from self._time()
+        yield from self._section(data["hottest"], rows=self.limit // 2)
         yield from _folded("Details", self._details())
 
     def _comparison(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from irscope import text
 from irscope.analysis.conversions import HOW
 from irscope.analysis.listing import SYMBOLS
 from irscope.analysis.session import Analysis
-from irscope.report import charts, comparison, graphs, regions
+from irscope.report import charts, comparison, counters, graphs, regions
 from irscope.report.findings import findings, verdict
 from irscope.report.layouts import changes
 from irscope.report.links import Json, Links, fragment, linked
@@ -30,6 +30,7 @@ def overview(review: Review, links: Links) -> Json:
         "regions": regions.implementations(analysis, links),
         "checks": regions.checks(analysis),
         "time": charts.kernel_chart(analysis, links),
+        "hottest": counters.hottest(analysis, links),
         "lines": charts.line_chart(analysis, links),
         "conversions": _conversions(analysis, links),
         "breaks": _breaks(analysis),

@@ -25,6 +25,7 @@ SCRIPTS = (
     "workbench",
     "browser",
     "findings",
+    "counters",
     "overview",
     "layouts",
     "kernels",

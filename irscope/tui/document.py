@@ -71,6 +71,7 @@ class Document:
         self.marked_rows = {row: mark for row, mark in rows if row is not None}
         _ = listing.lines_of_op  # indexed here, and not by the first key
         self.first_placed = min((found[0] for found in listing.lines_from.values()), default=1)
+        self.hottest = max(listing.heat, key=lambda line: listing.heat[line].cost.samples, default=None)
         self._tokens: list[list[lexers.Token]] | None = None
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from irscope.analysis.heat import Cost
 from irscope.analysis.listing import Mark
 
 Span = tuple[str, str]  # text and role
@@ -15,6 +16,7 @@ ROLES = (
     *("plain", "muted", "strong", "heading", "link", "bar", "good", "warning", "error"),
     *("comment", "keyword", "type", "string", "number", "variable", "attribute", "function"),
     *("tint0", "tint1", "tint2", "tint3", "tint4", "tint5", "tint6", "tint7", "added", "removed"),
+    *("heat1", "heat2", "heat3", "heat4"),
     *("cursor", "resting", "linked", "match"),
 )
 _MARK_ROLES = {"error": "error", "break": "error", "warp": "link", "note": "link", "registers": "muted"}
@@ -23,6 +25,10 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 def mark_role(mark: Mark) -> str:
     return _MARK_ROLES.get(mark.kind, "warning")
+
+
+def heat_role(cost: Cost) -> str:
+    return f"heat{cost.level}"
 
 
 def tint(index: int) -> str:

@@ -11,6 +11,7 @@ from irscope.analysis.diff.pairing import Link, Side, settings
 from irscope.analysis.diff.records import SLOWDOWN, Pair, Status, Timing
 from irscope.analysis.diff.stages import StageDiff, diff_stage, stage_differs
 from irscope.analysis.findings import Finding
+from irscope.analysis.rules import bank_conflict
 from irscope.analysis.session import Analysis
 from irscope.model import STAGES, Kernel
 from irscope.text import count, duration
@@ -35,9 +36,13 @@ def compare_pair(old: Side, new: Side, link: Link, timer: Timer | None) -> tuple
     changed = first_stage is not None or (link.new.stages and settings(link.old) != settings(link.new))
     # Some rules read times, so one binary with one set of launches can have other findings in another run.
     settled = retuned or (not changed and _launches(old, link.old) == _launches(new, link.new))
-    findings = worse.match_findings(
-        old, [] if settled else old.findings[link.old.id], new, [] if settled else new.findings[link.new.id]
+    # Without counters on both sides, a conflict that only one of them shows is no change.
+    unseen = None if link.old.counters and link.new.counters else bank_conflict.RULE.name
+    was, now = (
+        [] if settled else [finding for finding in side.findings[kernel.id] if finding.rule != unseen]
+        for side, kernel in ((old, link.old), (new, link.new))
     )
+    findings = worse.match_findings(old, was, new, now)
     found = [] if retuned else list(findings.added)
     if not retuned and (changed or (before.spill_bytes or 0) < (after.spill_bytes or 0)):
         found = worse.regressions(old, [link.old], new, link.new, findings.added)

@@ -41,7 +41,7 @@ function kernelsView({ families, overview }) {
     title: "Kernels",
     entries: families.flatMap(kernelEntries),
     above: (kernel) => kernelHead(kernel, overview.findings),
-    below: (kernel) => [cardSection(kernel), changeSection(kernel), kernel.tables.map(dataTable)],
+    below: (kernel) => [counterSection(kernel), cardSection(kernel), changeSection(kernel), kernel.tables.map(dataTable)],
     describe: (kernel) => [`${kernel.name} ${kernel.variant}`.trim(), kernel.figure, kernel.originName, kernel.home?.text ?? ""],
   });
 }

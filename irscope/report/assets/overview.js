@@ -96,6 +96,7 @@ const OVERVIEW_SECTIONS = [
   regionSection,
   checkSection,
   timeSection,
+  hottestSection,
   lineSection,
   conversionSection,
   breakSection,

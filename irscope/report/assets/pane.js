@@ -22,12 +22,13 @@ class Pane {
   }
 
   /** Without a listing it shows `message`. */
-  show(listing, message, extraMarks = {}) {
+  show(listing, message, extraMarks = {}, heat = listing?.heat) {
     fill(this.message, prose(listing ? "" : message));
     this.node.classList.toggle("empty", !listing);
     this.marks = { ...listing?.marks };
     for (const [line, marks] of Object.entries(extraMarks)) this.marks[line] = [...(this.marks[line] ?? []), ...marks];
-    Object.assign(this, { listing, cursor: -1, linked: new Set() });
+    this.node.classList.toggle("heated", Boolean(heat));
+    Object.assign(this, { listing, heat, cursor: -1, linked: new Set() });
     const longest = listing?.lines.reduce((most, line) => Math.max(most, line.length), 0) ?? 0;
     this.rows.node.style.setProperty("--digits", String(listing?.numbers.at(-1) ?? 0).length);
     this.rows.node.style.setProperty("--columns", Math.min(longest, MAX_COLUMNS + 30));
@@ -43,6 +44,12 @@ class Pane {
     return this.marks[this.listing?.numbers[row]] ?? [];
   }
 
+  heatAt(row) {
+    const [label, cost] = this.heat?.lines[this.listing?.numbers[row]] ?? [];
+    const [level, headline, details] = this.heat?.costs[cost] ?? [];
+    return level && { label, level, headline, details };
+  }
+
   /** For a hidden line, the next one that is shown. */
   rowOf(line) {
     const row = this.listing?.numbers.findIndex((number) => number >= line) ?? -1;
@@ -51,7 +58,9 @@ class Pane {
 
   drawLine(row) {
     const marks = this.marksAt(row);
-    const gutter = el("span.gutter", el("span.number", String(this.listing.numbers[row])), marks[0] && symbolOf(marks[0]));
+    const heat = this.heatAt(row);
+    const column = this.heat && (heat ? having(el(`span.heat.level-${heat.level}`, heat.label), { title: heat.headline }) : el("span.heat"));
+    const gutter = el("span.gutter", column, el("span.number", String(this.listing.numbers[row])), marks[0] && symbolOf(marks[0]));
     const node = el("div.line", gutter, colouredLine(this.listing, row));
     if (marks.length) {
       node.classList.add("marked", `mark-${marks[0].kind}`);

@@ -69,7 +69,8 @@ class Workbench {
     const name = listing?.title ?? place?.text ?? "This file";
     const missing = place?.block ? leftOut(name) : `The trace holds no source for ${name}.`;
     fill(this.source.title, el("span.file", place ? name : "Source"));
-    this.source.show(listing, place ? missing : "No source line is known.", this.subject.sourceMarks?.[place?.block]);
+    const { sourceMarks, sourceHeat } = this.subject;
+    this.source.show(listing, place ? missing : "No source line is known.", sourceMarks?.[place?.block], sourceHeat?.[place?.block]);
   }
 
   switchTo(stage) {
@@ -117,7 +118,7 @@ class Workbench {
     if (row !== undefined) return this.pickStage(row);
     Object.assign(this, { op, leader: this.stage });
     this.stage.point(-1);
-    this.describe([], `TTGIR line ${op} → no lines of ${this.shown.title}`);
+    this.describe(this.stage, `TTGIR line ${op} → no lines of ${this.shown.title}`);
   }
 
   pickSource(row) {
@@ -132,7 +133,7 @@ class Workbench {
     this.stage.point(rows.find((row) => this.stage.marksAt(row).length) ?? rows[0] ?? -1, rows);
     const became = `${rows.length ? rows.length.toLocaleString("en") : "no"} ${rows.length === 1 ? "line" : "lines"}`;
     const link = place && this.stage.listing?.places ? ` → ${became} of ${this.shown.title}` : "";
-    this.describe(this.source.marksAt(this.source.cursor), this.placeName + link);
+    this.describe(this.source, this.placeName + link);
   }
 
   async pickStage(row) {
@@ -146,15 +147,18 @@ class Workbench {
     const toOp = lowered && [" ← ", anchor("a", linkTo({ view: this.view, id: this.subject.id, stage: "ttgir", line: op }), `TTGIR line ${op}`)];
     const toPlace = place ? ` ← ${place.text}` : places ? " has no source line" : "";
     const reason = this.subject.changes?.find((change) => change.line === op)?.why;
-    this.describe(this.stage.marksAt(row), [`${this.shown.title} line ${this.stage.line}`, toOp, toPlace], reason);
+    this.describe(this.stage, [`${this.shown.title} line ${this.stage.line}`, toOp, toPlace], reason);
   }
 
   get placeName() {
     return this.source.listing ? `${this.source.listing.title}:${this.source.line}` : (this.place?.text ?? "");
   }
 
-  describe(marks, position, reason) {
-    const described = marks.map((mark) => el("p.mark", symbolOf(mark), el("span", prose(mark.text))));
-    fill(this.status, el("p.muted", position), described, reason && el("p.reason", prose(reason)));
+  /** Says what is at the cursor of `pane`. */
+  describe(pane, position, reason) {
+    const heat = pane.heatAt(pane.cursor);
+    const measured = heat && el("p.measured", el("strong", heat.headline), ": ", heat.details);
+    const described = pane.marksAt(pane.cursor).map((mark) => el("p.mark", symbolOf(mark), el("span", prose(mark.text))));
+    fill(this.status, el("p.muted", position), measured, described, reason && el("p.reason", prose(reason)));
   }
 }

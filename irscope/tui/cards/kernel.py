@@ -9,6 +9,7 @@ from irscope.analysis.durations import Histogram, histogram
 from irscope.analysis.listing import SYMBOLS, Mark
 from irscope.analysis.session import Analysis
 from irscope.model import Argument, Call, Candidate, Kernel, Scalar
+from irscope.tui.cards.counters import counters_in_brief
 from irscope.tui.spans import Spans, mark_role
 from irscope.tui.widgets.card import Entry, fact, heading
 
@@ -171,4 +172,4 @@ def _settings(settings: Mapping[str, Scalar]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
-SECTIONS = (_facts, _findings, _decisions, _provenance, _durations, _tunings, _launches)
+SECTIONS = (_facts, _findings, counters_in_brief, _decisions, _provenance, _durations, _tunings, _launches)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from irscope.analysis.heat import LEVELS, SHADES
 from irscope.analysis.listing import MEANINGS, SYMBOLS, Mark
 from irscope.tui.spans import mark_role
 from irscope.tui.widgets.card import Entry, heading
@@ -33,6 +34,7 @@ KEYS = {
         Key("D", "Go to the definition of a value that this line reads", "D"),
         Key("u", "Go to a use of the value that this line makes", "u"),
         Key("L", "Picture the two layouts of a conversion", "L"),
+        Key("c", "Hardware counters: the roofline and the hottest ops", "c"),
         Key("d", "Diff this kernel with another variant, or with the baseline", "d"),
         Key("x", "Show or hide locations and debug information", "x"),
         Key("p", "Two panes or three", "p"),
@@ -71,6 +73,10 @@ def help_card() -> list[Entry]:
             label=f"{'┃':<14}",
             label_role="link",
         )
+    )
+    bounds = ", ".join(f"{bound:.0%}" for bound in LEVELS)
+    entries.append(
+        Entry(f"share of a kernel's samples, divided at {bounds}", label=f"{SHADES:<14}", label_role="heat3")
     )
     entries.append(Entry("the tuner's winner", label=f"{'★':<14}", label_role="good"))
     return entries[1:]

@@ -11,7 +11,7 @@ from irscope.analysis.listing import Mark
 from irscope.analysis.session import Analysis
 from irscope.model import Kernel
 from irscope.tui.document import Document
-from irscope.tui.spans import fit, mark_role
+from irscope.tui.spans import fit, heat_role, mark_role
 from irscope.tui.widgets.card import Entry
 
 _NAME_COLUMNS = 60
@@ -22,6 +22,9 @@ def line_card(analysis: Analysis, document: Document, line: int, kernel: Kernel 
     listing, derived = document.listing, analysis.of(kernel) if kernel else None
     marks = dict.fromkeys(document.marks.get(line, ()))
     entries = [entry for mark in marks for entry in _mark(mark, derived, " ".join(one.text for one in marks))]
+    if heat := listing.heat.get(line):
+        words = f"{heat.headline}: {' · '.join(heat.cost.details)}"
+        entries.insert(0, Entry(words, label=f"{heat.cost.symbol} ", label_role=heat_role(heat.cost)))
     op = listing.ops[line - 1] if listing.ops and 0 < line <= len(listing.ops) else 0
     if derived and op and not any(mark.ir_line for mark in marks):
         became = derived.instructions(op)
@@ -49,7 +52,7 @@ def _mark(mark: Mark, derived: KernelAnalysis | None, already_said: str) -> list
         return [Entry(mark.text, "strong", label, role)]
     headline = mark.text
     if isinstance(change, Conversion):
-        headline = derived.explain(change).removesuffix(change.why).removesuffix(". ")
+        headline = derived.describe(change)
     why = [Entry(change.why, label="  ")] if change.why not in already_said else []
     return [Entry(headline, "strong", label, role), *why]
 

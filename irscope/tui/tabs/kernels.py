@@ -12,8 +12,11 @@ from irscope.analysis.findings import Finding
 from irscope.analysis.pages import kernel_pages, source_page
 from irscope.analysis.session import Analysis
 from irscope.model import Call, Kernel, Location
+from irscope.tui.background import in_background
+from irscope.tui.cards.counters import HotSpot, counters_card
 from irscope.tui.cards.kernel import kernel_card
 from irscope.tui.cards.run import no_kernels
+from irscope.tui.messages import Visit
 from irscope.tui.sheet import Sheet
 from irscope.tui.tabs.browser import Browser
 from irscope.tui.widgets.card import Entry
@@ -33,7 +36,11 @@ class KernelsTab(Browser[Family]):
     """A family's row stands for its costliest variant."""
 
     TITLE = "Kernels"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("L", "layouts", "layouts"), Binding("d", "diff", "diff")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("L", "layouts", "layouts"),
+        Binding("d", "diff", "diff"),
+        Binding("c", "counters", "counters"),
+    ]
 
     def __init__(self, analysis: Analysis) -> None:
         self.kernels = KernelList(analysis)
@@ -48,11 +55,13 @@ class KernelsTab(Browser[Family]):
     def can_visit(self, target: object) -> bool:
         if isinstance(target, Finding):
             return target.kernel in self.analysis.trace.kernel_by_id
-        return isinstance(target, Kernel | Call | ModelLine | str)
+        return isinstance(target, Kernel | Call | ModelLine | HotSpot | str)
 
     def visit(self, target: object) -> None:
         if isinstance(target, Finding):
             self.read(target.kernel, partial(self._locate, target.location, target.ir_line))
+        elif isinstance(target, HotSpot):
+            self.read(target.kernel, partial(self._locate, target.spot.location, target.spot.ir_line))
         elif isinstance(target, ModelLine):
             self.read(max(target.kernels, key=target.kernels.__getitem__), partial(self._locate_model, target.location))
         elif isinstance(target, Call):
@@ -89,6 +98,26 @@ class KernelsTab(Browser[Family]):
 
     def action_layouts(self) -> None:
         self._once_shown(self.workspace.show_layouts)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "counters" and not any(kernel.counters for kernel in self.analysis.kernels):
+            return False
+        return super().check_action(action, parameters)
+
+    def action_counters(self) -> None:
+        kernel = self.kernels.current.value[0] if self.kernels.current else None
+        if kernel is None or kernel.counters is None:
+            self.notify("This kernel has no counters. `irscope trace --counters KERNEL` measures them.")
+            return
+
+        def chosen(spot: object) -> None:
+            if spot is not None:
+                self.post_message(Visit(spot))
+
+        def show(entries: list[Entry]) -> None:
+            self.app.push_screen(Sheet("Hardware counters", entries), chosen)
+
+        in_background(self, "counters", partial(counters_card, self.analysis, kernel), show)
 
     def action_diff(self) -> None:
         if self.kernels.current is None:

@@ -22,11 +22,13 @@ from irscope.model import Location
 from irscope.text import one_line
 from irscope.tui.background import in_background
 from irscope.tui.document import Document, Rows
-from irscope.tui.spans import fit, mark_role
+from irscope.tui.spans import fit, heat_role, mark_role
 from irscope.tui.widgets.card import Entry, wrap
 from irscope.tui.widgets.lines import Lines
 from irscope.tui.widgets.scrollbar import MarkedBar
 from irscope.tui.widgets.switch import clicked_title, switch
+
+_HEAT_COLUMNS = 6
 
 
 class Pane(Lines):
@@ -99,7 +101,7 @@ class Pane(Lines):
             return
         self._replace(document)
         self.scroll_to(0, 0, animate=False, force=True)
-        first = min(document.listing.own or document.marks, default=document.first_placed)
+        first = min(document.listing.own or document.marks, default=document.hottest or document.first_placed)
         self.place_cursor(self.rows.nearest(line or (page.start.line if page.start else first)), centre=True)
         self.call_after_refresh(self.reveal, True)
         self.post_message(self.Loaded(self))
@@ -131,7 +133,11 @@ class Pane(Lines):
 
     @property
     def _gutter_width(self) -> int:
-        return len(str(self.rows.numbers[-1])) + 5 if self.rows.numbers else 0
+        return len(str(self.rows.numbers[-1])) + 5 + self._heat_width if self.rows.numbers else 0
+
+    @property
+    def _heat_width(self) -> int:
+        return _HEAT_COLUMNS if self.document and self.document.listing.heat else 0
 
     def row_style(self, row: int) -> Style:
         is_linked = self.rows.numbers[row] in self.linked
@@ -150,9 +156,13 @@ class Pane(Lines):
         assert self.document
         line, base, left = self.rows.numbers[row], self.row_style(row), self.scroll_offset.x
         symbols = list({mark.symbol: mark_role(mark) for mark in self.document.marks.get(line, ())}.items())[:2]
+        heat, digits = self.document.listing.heat.get(line), self._gutter_width - self._heat_width - 2 - len(symbols)
         gutter = [
+            (f"{heat.label[-5:]:>5}{heat.cost.symbol}", heat_role(heat.cost))
+            if heat
+            else (" " * self._heat_width, "plain"),
             *symbols,
-            (f"{line:>{self._gutter_width - 2 - len(symbols)}}", "strong" if row == self.cursor else "comment"),
+            (f"{line:>{digits}}", "strong" if row == self.cursor else "comment"),
             ("▶ " if row == self.cursor else "┃ " if line in self.linked else "  ", "link"),
         ]
         code = self._highlight(self.paint(self.document.spans(row), base), self.rows.texts[row])
