@@ -1,6 +1,6 @@
 """Compares each kernel's median time in a trace with torch.profiler's, from a separate run of the same script.
 
-python benchmarks/accuracy.py FOLDER    needs a GPU
+python benchmarks/accuracy.py FOLDER [SCRIPT…]    needs a GPU
 
 A first run fills the caches, so the two measured runs use the same tuning winners and do no tuning. The scripts
 start side by side, but each has the GPU to itself while it is measured.
@@ -22,6 +22,8 @@ SCRIPTS = [
     WORKLOADS / "gpt2.py",
     *(ROOT / "kernels" / f"{name}.py" for name in ("vector_add", "matmul", "transpose", "transformer")),
 ]
+# Its default of 5 steps is too few for a median: a kernel's launches there spread over 1 µs.
+ARGUMENTS = {"transformer.py": ["--steps", "100"]}
 
 
 def work(mode: str, script: str, output: str) -> None:
@@ -31,7 +33,7 @@ def work(mode: str, script: str, output: str) -> None:
     if "transformers" in Path(script).read_text():
         from transformers import GPT2LMHeadModel  # noqa: F401
 
-    sys.argv = [script]
+    sys.argv = [script, *ARGUMENTS.get(Path(script).name, ())]
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
     with Path(output).with_name("gpu.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -88,7 +90,8 @@ if __name__ == "__main__":
         sys.path.insert(0, str(ROOT))
         folder = Path(sys.argv[1]).absolute()
         folder.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(len(SCRIPTS)) as pool:
-            list(pool.map(lambda script: run(sys.executable, script, **settings(folder, script)), SCRIPTS))
-            rows = list(pool.map(lambda script: measure(folder, script), SCRIPTS))
+        scripts = [script for script in SCRIPTS if script.stem in sys.argv[2:]] or SCRIPTS
+        with ThreadPoolExecutor(len(scripts)) as pool:
+            list(pool.map(lambda script: run(sys.executable, script, **settings(folder, script)), scripts))
+            rows = list(pool.map(lambda script: measure(folder, script), scripts))
         print_table(["Script", "Kernels within 5% or 0.5 µs", "The others"], rows)

@@ -9,9 +9,8 @@ scratch=$(mktemp -d)
 mkdir -p "$folder"
 for name in "${names[@]}"; do
   case $name in
-    graph_break) words=(kernels/transformer.py --steps 30) ;;
-    loop_transpose) words=(--counters top:2 "kernels/$name.py") ;;
-    gemm) words=(--counters top:2 "kernels/$name.py") ;;
+    transformer) words=(kernels/transformer.py --steps 30) ;;
+    loop_transpose | gemm) words=(--counters top:2 "kernels/$name.py") ;;
     layer_norm) words=(--counters add_layer_norm_backward --counters layer_norm_backward "kernels/$name.py") ;;
     *) words=("kernels/$name.py") ;;
   esac

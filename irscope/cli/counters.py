@@ -55,7 +55,7 @@ class SecondRun:
         (folder / "spool" / "blobs").mkdir(parents=True)
         planned = counter_plan.plan(analysis, kernels)
         plan.write_text(json.dumps(planned))
-        symbols = sorted({counters.symbol(kernel) for kernel in kernels})
+        symbols = [counters.symbol(kernel) for kernel in kernels]
         command = [*ncu.collecting_command(report, log, symbols, planned["always"]), *self.command]
         environment = {**self.environment, SPOOL_VARIABLE: str(folder / "spool"), PLAN_VARIABLE: str(plan)}
         _say(f"running the script again under Nsight Compute, for {text.count(len(kernels), 'kernel')}")

@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,9 +43,10 @@ def find() -> str:
 
 
 def collecting_command(report: Path, log: Path, symbols: Sequence[str], every_grid: bool) -> list[str]:
-    """To go before the script's command. The script turns profiling on, unless each grid is wanted once."""
-    names = "|".join(map(re.escape, symbols))
-    launches = ["--filter-mode", "per-launch-config", "--launch-count", "1"]
+    """To go before the script's command. The script turns profiling on, unless `every_grid` is wanted."""
+    names = "|".join(map(re.escape, sorted(set(symbols))))
+    # ncu counts by name and grid, which several of the binaries may share.
+    launches = ["--filter-mode", "per-launch-config", "--launch-count", str(max(Counter(symbols).values()))]
     # The shortest, which ncu lengthens if samples would be lost. Its default leaves a short kernel a handful.
     interval = "--warp-sampling-interval" if "--warp-sampling" in run([find(), "--help"]) else "--sampling-interval"
     return [

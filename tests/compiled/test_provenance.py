@@ -82,11 +82,11 @@ def test_the_readers_take_any_mix_of_real_lines(lines, extra):
 
 
 def test_a_breaks_cost_is_the_gap_that_its_launches_show():
-    report = summary(SAMPLES / "graph_break.irscope")
+    report = summary(SAMPLES / "transformer.irscope")
     [site] = report["graph_breaks"]
     assert (site["graphs_before"], site["graphs_after"]) == (["0/0"], ["1/0"])
     # `.item()` makes one copy, between the graphs. The first of the 30 steps waits for a compile.
-    trace = read_trace(SAMPLES / "graph_break.irscope")
+    trace = read_trace(SAMPLES / "transformer.irscope")
     calls, starts, durations = (column.tolist() for column in vars(trace.launches).values())
     copies = [
         at
