@@ -1,12 +1,14 @@
 """Compares each kernel's median time in a trace with torch.profiler's, from a separate run of the same script.
 
-python benchmarks/accuracy.py FOLDER [SCRIPT…]    needs a GPU
+python benchmarks/accuracy.py FOLDER [SCRIPT…] [--runs N]    needs a GPU
 
 A first run fills the caches, so the two measured runs use the same tuning winners and do no tuning. The scripts
 start side by side, but each has the GPU to itself while it is measured.
 """
 
+import argparse
 import fcntl
+import itertools
 import json
 import runpy
 import statistics
@@ -66,32 +68,56 @@ def settings(folder: Path, script: Path) -> dict:
     return {**caches(folder / script.stem), "TRITON_CACHE_AUTOTUNING": 1}
 
 
-def measure(folder: Path, script: Path) -> list:
-    trace, profiled = folder / f"{script.stem}.irscope", folder / f"{script.stem}.json"
-    commands = [
-        [*IRSCOPE, "trace", "--op-map", "none", "-o", trace, __file__, "--traced", script, profiled],
-        [sys.executable, __file__, "--profiled", script, profiled],
-    ]
-    with ThreadPoolExecutor(2) as pool:
+def measure(folder: Path, script: Path, runs: int) -> list:
+    traces = [folder / f"{script.stem}-{number}.irscope" for number in range(runs)]
+    profiles = [trace.with_suffix(".json") for trace in traces]
+    commands = []
+    for trace, profiled in zip(traces, profiles):
+        commands.append([*IRSCOPE, "trace", "--op-map", "none", "-o", trace, __file__, "--traced", script, profiled])
+        commands.append([sys.executable, __file__, "--profiled", script, profiled])
+    with ThreadPoolExecutor(len(commands)) as pool:
         list(pool.map(lambda command: run(*command, **settings(folder, script)), commands))
-    ours, theirs = traced_medians(trace), json.loads(profiled.read_text())
-    apart = [
-        f"{name[:60]}: {median:.0f} against {theirs.get(name)} ns"
-        for name, median in ours.items()
-        if name not in theirs or abs(median - theirs[name]) > max(500, 0.05 * theirs[name])
-    ]
-    return [script.name, f"{len(ours) - len(apart)} of {len(ours)}", "; ".join(apart)]
+    ours, theirs = list(map(traced_medians, traces)), [json.loads(path.read_text()) for path in profiles]
+    names = list(ours[0])
+
+    def apart(one: dict, other: dict) -> list[str]:
+        return [
+            f"{name}: {one[name]:.0f} against {other.get(name)} ns"
+            for name in names
+            if name not in other or abs(one[name] - other[name]) > max(500, 0.05 * other[name])
+        ]
+
+    def agreeing(pairs) -> str:
+        counts = sorted(len(names) - len(apart(one, other)) for one, other in pairs)
+        return f"{counts[0]} to {counts[-1]}" if len(set(counts)) > 1 else "".join(map(str, counts[:1]))
+
+    def pooled(medians: list[dict]) -> dict:
+        return {name: statistics.median(one[name] for one in medians) for name in names if name in medians[0]}
+
+    others = apart(pooled(ours), pooled(theirs))
+    pairs = agreeing(itertools.product(ours, theirs)), agreeing(itertools.combinations(theirs, 2))
+    return [script.name, len(names), *pairs, len(names) - len(others), "; ".join(others)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("scripts", nargs="*", help="such as gpt2; by default all")
+    parser.add_argument("--runs", type=int, default=1, help="of each kind")
+    options = parser.parse_args()
+    sys.path.insert(0, str(ROOT))
+    folder = options.folder.absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    scripts = [script for script in SCRIPTS if script.stem in options.scripts] or SCRIPTS
+    with ThreadPoolExecutor(len(scripts)) as pool:
+        list(pool.map(lambda script: run(sys.executable, script, **settings(folder, script)), scripts))
+        rows = list(pool.map(lambda script: measure(folder, script, options.runs), scripts))
+    agreement = ["Within 5% or 0.5 µs, run against run", "torch.profiler against itself", "Medians over the runs"]
+    print_table(["Script", "Kernels", *agreement, "The others"], rows)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] in ("--traced", "--profiled"):
+    if sys.argv[1:2] in (["--traced"], ["--profiled"]):
         work(*sys.argv[1:])
     else:
-        sys.path.insert(0, str(ROOT))
-        folder = Path(sys.argv[1]).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        scripts = [script for script in SCRIPTS if script.stem in sys.argv[2:]] or SCRIPTS
-        with ThreadPoolExecutor(len(scripts)) as pool:
-            list(pool.map(lambda script: run(sys.executable, script, **settings(folder, script)), scripts))
-            rows = list(pool.map(lambda script: measure(folder, script), scripts))
-        print_table(["Script", "Kernels within 5% or 0.5 µs", "The others"], rows)
+        main()

@@ -1,7 +1,7 @@
 """Checks the virtual GPU against the real one, and times it.
 
-python benchmarks/virtual.py FOLDER fidelity    needs an sm_90 GPU, transformers and liger-kernel
-python benchmarks/virtual.py FOLDER speed       needs transformers
+python benchmarks/virtual.py FOLDER fidelity [SCRIPT…]    needs an sm_90 GPU, transformers and liger-kernel
+python benchmarks/virtual.py FOLDER speed                needs transformers
 
 `fidelity` traces each script on both, from cold caches, and counts the real run's kernels that have a virtual twin
 with the same TTGIR, PTX (locations aside) and registers. It reuses any `<script>-gpu.irscope` in FOLDER, so the two
@@ -58,11 +58,12 @@ def trace_on(folder: Path, script: Path, target: str) -> dict:
     return fingerprints(output) if output.exists() else {}
 
 
-def fidelity(folder: Path) -> None:
+def fidelity(folder: Path, *names: str) -> None:
+    scripts = [script for script in SCRIPTS if script.stem in names] or SCRIPTS
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = [[pool.submit(trace_on, folder, script, target) for target in ("gpu", "sm_90")] for script in SCRIPTS]
+        runs = [[pool.submit(trace_on, folder, script, target) for target in ("gpu", "sm_90")] for script in scripts]
     rows = []
-    for script, (real, virtual) in zip(SCRIPTS, ([one.result() for one in pair] for pair in runs)):
+    for script, (real, virtual) in zip(scripts, ([one.result() for one in pair] for pair in runs)):
         apart = [f"{kernel.name} {kernel.constants}" for key, kernel in real.items() if key not in virtual]
         rows.append([script.name, f"{len(real) - len(apart)} of {len(real)}", len(virtual), "; ".join(apart)])
     print_table(["Script", "Real kernels matched", "Virtual kernels", "Unmatched"], rows)
@@ -84,4 +85,4 @@ def speed(folder: Path) -> None:
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    {"fidelity": fidelity, "speed": speed}[sys.argv[2]](folder)
+    {"fidelity": fidelity, "speed": speed}[sys.argv[2]](folder, *sys.argv[3:])

@@ -21,6 +21,7 @@ ABILITIES = {
     "trace Triton kernels on CPU tensors: IR, no times": ("torch", "Triton"),
     "trace Inductor's C++ kernels on the CPU": ("torch", "C++ compiler", "Python headers"),
     "show SASS, spills and op maps": ("Triton", "nvdisasm", "ptxas"),
+    "measure hardware counters": (*_TRITON_KERNELS, "GPU", "ncu"),
 }
 # The child finds this copy of irscope last, and does not import from the current folder.
 _CHILD = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; import irscope.capture.probe as p; p.main()"
@@ -37,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    parts = [Part("Python", f"{platform.python_version()}, {sys.executable}"), *_probe(), *map(_tool, _TOOLS)]
+    parts = [Part("Python", f"{platform.python_version()}, {sys.executable}"), *_probe(), *map(_tool, _TOOLS), _ncu()]
     working = {part.name for part in parts if part.fix is None}
     lacks = {ability: [name for name in needs if name not in working] for ability, needs in ABILITIES.items()}
     if options.json:
@@ -67,6 +68,15 @@ def _probe() -> list[Part]:
     parts = [Part(**json.loads(line)) for line in output.splitlines() if line.startswith(b'{"name": ')]
     advice = 'see what `python -c "import torch, triton; torch.cuda.init()"` says'
     return [*parts, Part("the rest", f"the next check {failure}", advice)] if failure else parts
+
+
+def _ncu() -> Part:
+    from irscope.toolchain import ncu, nvidia
+
+    try:
+        return Part("ncu", ncu.find())
+    except nvidia.ToolError as error:
+        return Part("ncu", str(error), "install Nsight Compute, which comes with the CUDA toolkit")
 
 
 def _tool(name: str) -> Part:

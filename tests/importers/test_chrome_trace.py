@@ -31,6 +31,13 @@ def test_a_profile_alone_has_times_and_no_ir():
     assert [call["bytes"] for one in whole["kernels"] if one["kind"] == "copy" for call in one["calls"]] == [4096]
 
 
+def test_a_real_gpus_profile_has_the_times_that_torch_itself_listed():
+    whole = report(FILES / "gpu_profile.json")
+    listed = [1632 + 55776 + 1376 + 55712 + 1376 + 55713, 5056, 3008, 2400, 1344]  # by `profiler.events()`, on an H100
+    assert [kernel["time_ns"] for kernel in whole["kernels"]] == listed
+    assert [kernel["linked"] for kernel in whole["kernels"]] == [False, True, True, True, True]
+
+
 def test_a_cache_links_only_the_launches_that_one_binary_fits(tmp_path):
     irscope("merge", WRITTEN, FILES / "cache", "-o", tmp_path / "run.irscope")
     whole = summary(tmp_path / "run.irscope")
