@@ -8,11 +8,13 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import irscope
 from irscope.cli import child
 from irscope.errors import InputError
+from irscope.importers.spool.ahead import reading_ahead
 from irscope.spool_format import SPOOL_VARIABLE, TARGET_VARIABLE, VALUES_VARIABLE
 from irscope.store.files import check_writable
 from irscope.targets import DEFAULT_TARGET, TARGETS
@@ -89,7 +91,8 @@ def run(options: argparse.Namespace) -> int:
         (spool / "blobs").mkdir(parents=True)
         # Padded, so that the result can be written over it on a disk that has since filled up.
         (spool / "run.json").write_text(json.dumps(facts | {"started_ns": started}) + " " * 100)
-        status = child.run_child(command, environment)
+        with reading_ahead(spool) if target in TARGETS else nullcontext():
+            status = child.run_child(command, environment)
     except OSError as error:
         shutil.rmtree(spool, ignore_errors=True)
         raise InputError(f"cannot start: {error.filename or spool}: {error.strerror}") from error

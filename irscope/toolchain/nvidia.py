@@ -55,7 +55,8 @@ class Toolchain:
         self, binary: bytes, symbol: int | None = None, seconds: Callable[[], float] = lambda: TIMEOUT_SECONDS
     ) -> str:
         """SASS, with a `//## File` line wherever the source line changes. `symbol` picks one function by its index."""
-        flags = ["-c", "-gi", *([] if symbol is None else ["-fun", str(symbol)])]
+        # Dataflow analysis takes a third of the time, and labels only the branch stack of GPUs before Volta.
+        flags = ["-c", "-gi", "-ndf", *([] if symbol is None else ["-fun", str(symbol)])]
 
         def compute() -> str:
             with tempfile.NamedTemporaryFile(suffix=".cubin") as file:

@@ -26,6 +26,10 @@ _INSTRUCTION = {
     "ptx": re.compile(r"\s*[@a-z{](?:(?!//).)*"),
     "sass": re.compile(r"\s*/\*[0-9a-f]+\*/"),
 }
+_ASSERTED_LINE = {
+    "llir": re.compile(r"(@__assertfail\(.*?, i32 )(\d+)"),
+    "ptx": re.compile(r"(st\.param\.b32\s+\[param2(?:\+0)?\], )(\d+)"),
+}
 _METADATA_NUMBER = re.compile(r"!\d+")
 
 # For each stage, the TTGIR line behind each of its lines, or 0.
@@ -74,6 +78,8 @@ def _read(tools: Toolchain, job: Job, folder: Path) -> OpMap:
     if not (folder / "kernel.cubin").exists():
         raise ToolError("Triton could not compile its TTGIR again")
     again = {stage: (folder / f"kernel.{stage}").read_text() for stage in ("ttgir", "llir", "ptx")}
+    for stage in _ASSERTED_LINE.keys() & job.stages.keys():
+        again[stage] = _with_saved_asserts(stage, job.stages[stage], again[stage])
     binary = (folder / "kernel.cubin").read_bytes()
     corrected = ptx.with_true_lines(again["ptx"])
     if corrected != again["ptx"] or cubin.machine_code(binary) != cubin.machine_code(job.binary):
@@ -97,6 +103,17 @@ def _read(tools: Toolchain, job: Job, folder: Path) -> OpMap:
             for here, there in zip(old, new):
                 result[stage][here] = saved_line.get(chains[there][0].line, 0) if chains[there] else 0
     return result
+
+
+def _with_saved_asserts(stage: str, saved: str, again: str) -> str:
+    """An assert passes its own line number, which the new locations have changed."""
+    if "__assertfail" not in saved:
+        return again
+    pattern, lines = _ASSERTED_LINE[stage], again.split("\n")
+    for old, index in zip(_instructions(stage, saved).values(), _instructions(stage, again)):
+        if number := pattern.search(old):
+            lines[index] = pattern.sub(rf"\g<1>{number[2]}", lines[index], count=1)
+    return "\n".join(lines)
 
 
 def _instructions(stage: str, text: str) -> dict[int, str]:

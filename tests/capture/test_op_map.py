@@ -48,3 +48,16 @@ def test_every_global_load_is_on_the_line_of_the_load(traces, choice, stage, loa
     assert {listing.places[index].line for index in loads} == {line_of(SCRIPT, "tl.load")}
     if choice == "all":
         assert {listing.ops[index] for index in loads} == {op.line for op in derived.module.named("tt.load")}
+
+
+def test_a_kernel_with_an_assert_has_a_map(tmp_path):
+    (tmp_path / "gather.py").write_text(
+        "import torch\n"
+        "x, rows = torch.ones(64, 128, device='cuda'), torch.zeros(256, dtype=torch.long, device='cuda')\n"
+        "torch.compile(lambda x, rows: x[rows] + 1)(x, rows)\n"
+    )
+    irscope("trace", "--target", "sm_90", "--op-map", "all", "gather.py", cwd=tmp_path)
+    trace = read_trace(tmp_path / "gather.irscope")
+    assert trace.kernels
+    for kernel in trace.kernels:
+        assert "__assertfail" in trace.stage(kernel, "ptx") and sorted(kernel.op_map) == ["llir", "ptx", "sass"]
