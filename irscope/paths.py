@@ -76,3 +76,7 @@ def cache_folder(*parts: str) -> str:
     # With a read-only home. The name is fresh, since compiled code is loaded from here and /tmp is shared.
     os.environ["IRSCOPE_CACHE_DIR"] = tempfile.mkdtemp(prefix="irscope-")
     return cache_folder(*parts)
+
+
+def virtual_cache(target: str, compiler: str) -> str:
+    return os.path.join(cache_folder("virtual", target), compiler)

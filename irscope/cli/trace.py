@@ -14,10 +14,11 @@ from pathlib import Path
 import irscope
 from irscope.cli import child
 from irscope.errors import InputError
-from irscope.importers.spool.ahead import reading_ahead
+from irscope.paths import virtual_cache
 from irscope.spool_format import SPOOL_VARIABLE, TARGET_VARIABLE, VALUES_VARIABLE
 from irscope.store.files import check_writable
 from irscope.targets import DEFAULT_TARGET, TARGETS
+from irscope.toolchain.ahead import disassembling_ahead
 
 BOOT = Path(irscope.__file__).parent / "capture" / "boot"
 
@@ -91,7 +92,7 @@ def run(options: argparse.Namespace) -> int:
         (spool / "blobs").mkdir(parents=True)
         # Padded, so that the result can be written over it on a disk that has since filled up.
         (spool / "run.json").write_text(json.dumps(facts | {"started_ns": started}) + " " * 100)
-        with reading_ahead(spool) if target in TARGETS else nullcontext():
+        with disassembling_ahead(Path(virtual_cache(target, "triton"))) if target in TARGETS else nullcontext():
             status = child.run_child(command, environment)
     except OSError as error:
         shutil.rmtree(spool, ignore_errors=True)

@@ -13,7 +13,7 @@ import re
 from irscope.capture import build, process
 from irscope.capture.recorder import RECORDER
 from irscope.capture.spool import SPOOL, say
-from irscope.paths import cache_folder
+from irscope.paths import virtual_cache
 from irscope.spool_format import TARGET_VARIABLE
 from irscope.targets import TARGETS, Target
 
@@ -24,9 +24,8 @@ def target() -> Target:
 
 def install() -> None:
     # Inductor saves its tuning winners, which mean nothing here, so the user's caches are off limits.
-    caches = cache_folder("virtual", os.environ[TARGET_VARIABLE])
-    os.environ["TRITON_CACHE_DIR"] = os.path.join(caches, "triton")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(caches, "inductor")
+    os.environ["TRITON_CACHE_DIR"] = virtual_cache(os.environ[TARGET_VARIABLE], "triton")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = virtual_cache(os.environ[TARGET_VARIABLE], "inductor")
     for cache in ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE", "BUNDLED_AUTOTUNE"):
         os.environ[f"TORCHINDUCTOR_{cache}_REMOTE_CACHE"] = "0"
     os.environ.pop("TRITON_CACHE_MANAGER", None)
