@@ -91,7 +91,9 @@ def test_a_breaks_cost_is_the_gap_that_its_launches_show():
     copies = [
         at
         for at, call in enumerate(calls)
-        if trace.calls[call].entry and trace.kernel_by_id[trace.calls[call].kernel].name == "Memcpy DtoH"
+        if trace.calls[call].entry
+        and not trace.calls[call].tuning
+        and trace.kernel_by_id[trace.calls[call].kernel].name == "Memcpy DtoH"
     ][1:]
     idle = sum(starts[at + 1] - starts[at - 1] - durations[at - 1] - durations[at] for at in copies)
     cost = site["cost"]

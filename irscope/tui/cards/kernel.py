@@ -17,7 +17,6 @@ _ORIGINS = {"triton": "Triton", "inductor": "Inductor", "inductor-cpp": "Inducto
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _HISTOGRAM_ROWS = 3
 _MOST_CALLS = 50
-_MOST_SYMBOL = 200  # characters; a CUTLASS kernel's has thousands, and would push the rest off the card
 
 
 def origin_of(kernel: Kernel) -> str:
@@ -55,8 +54,6 @@ def _facts(analysis: Analysis, kernel: Kernel) -> Iterator[Entry]:
     yield fact("origin", " · ".join(filter(None, [_ORIGINS[kernel.origin], kernel.target, f"#{kernel.id[:8]}"])))
     if kernel.extension:
         yield fact("extension", kernel.extension)
-    if kernel.symbol and kernel.symbol != kernel.name:
-        yield fact("symbol", kernel.symbol[:_MOST_SYMBOL] + "…" * (len(kernel.symbol) > _MOST_SYMBOL))
 
 
 def _findings(analysis: Analysis, kernel: Kernel) -> Iterator[Entry]:
@@ -168,8 +165,14 @@ def _candidate(analysis: Analysis, candidate: Candidate, is_shown: bool) -> Iter
         yield Entry(candidate.refused, "muted", " " * len(label))
 
 
+def _symbol(analysis: Analysis, kernel: Kernel) -> Iterator[Entry]:
+    """Last, since a CUTLASS kernel's has thousands of characters."""
+    if kernel.symbol and kernel.symbol != kernel.name:
+        yield from [*heading("Symbol"), Entry(kernel.symbol)]
+
+
 def _settings(settings: Mapping[str, Scalar]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
-SECTIONS = (_facts, _findings, counters_in_brief, _decisions, _provenance, _durations, _tunings, _launches)
+SECTIONS = (_facts, _findings, counters_in_brief, _decisions, _provenance, _durations, _tunings, _launches, _symbol)
