@@ -17,6 +17,7 @@ SPOOL_VARIABLE = "IRSCOPE_SPOOL"
 TARGET_VARIABLE = "IRSCOPE_TARGET"
 VALUES_VARIABLE = "IRSCOPE_VALUES"
 PLAN_VARIABLE = "IRSCOPE_COUNTER_PLAN"
+MAX_SOURCE_BYTES = 8 << 20
 
 # (name, struct code). `epoch` counts the hand-overs between timers. A correlation of 0 is unknown.
 ROW = (

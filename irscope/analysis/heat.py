@@ -41,6 +41,8 @@ STALL_WORDS = {
 LEVELS = (0.01, 0.05, 0.2)
 SHADES = "░▒▓█"
 NOTABLE_SHARE = 0.005
+SERIOUS_SHARE = 0.05  # that a warning needs
+FEW_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ class Spot:
     ir_line: int | None
     location: Location | None
     cost: Cost
+    sass_line: int  # of its hottest instruction
 
 
 class Heat:
@@ -153,6 +156,9 @@ class Heat:
     @property
     def has_ops(self) -> bool:
         return self._ops is not None
+
+    def is_minor(self, cost: Cost) -> bool:
+        return self._total >= FEW_SAMPLES and cost.share < SERIOUS_SHARE
 
     @cached_property
     def _charged(self) -> dict[int, Counter[str]]:
@@ -211,7 +217,9 @@ class Heat:
     def spots(self, wanted: Callable[[str], bool] = bool) -> list[Spot]:
         """The hottest first, counting only instructions whose opcode is `wanted`."""
         grouped = self._grouped(lambda one: (self._op(one), self._place(one)) if wanted(one.opcode) else None)
-        spots = [Spot(*key, cost) for key, cost in grouped.items() if key]
+        coolest_first = (self._code[index] for index in sorted(self._charged, key=lambda at: self._charged[at].total()))
+        hottest = {(self._op(one), self._place(one)): one.line for one in coolest_first}
+        spots = [Spot(*key, cost, hottest[key]) for key, cost in grouped.items() if key]
         return sorted(spots, key=lambda spot: (-spot.cost.samples, spot.ir_line or 0))
 
     def hot_spots(self) -> list[Spot]:

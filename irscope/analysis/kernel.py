@@ -80,11 +80,11 @@ class KernelAnalysis:
             cost, subject = self.heat.of_ops([finding.ir_line or 0, *finding.covers]), "It holds"
         elif cost is None and finding.location:
             cost, subject = self.heat.by_place.get(finding.location, Cost()), "Its source line holds"
-        return (
-            finding
-            if cost is None
-            else replace(finding, measured=cost, message=f"{finding.message} {subject} {cost.headline}.")
-        )
+        if cost is None:
+            return finding
+        severity = "note" if finding.severity == "warning" and self.heat.is_minor(cost) else finding.severity
+        message = f"{finding.message} {subject} {cost.headline}."
+        return replace(finding, severity=severity, message=message, measured=cost)
 
     def op_name(self, ir_line: int | None) -> str | None:
         return self._op_names.get(ir_line or 0)

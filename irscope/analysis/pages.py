@@ -56,7 +56,7 @@ def kernel_pages(analysis: Analysis, kernel: Kernel) -> list[Page]:
         load = partial(_output_code, analysis, call.wrapper.file, kernel)
         pages.append(Page("inductor", "Inductor", load, start=call.wrapper))
     stages = derived.stages
-    home = kernel.location if model_line else analysis.home(kernel)
+    home = kernel.location or (None if model_line else analysis.home(kernel))
     # The whole file, unless the trace holds only the kernel's own text.
     if home and "cpp" not in stages and (home.file in analysis.trace.sources or "python" not in stages):
         pages.insert(len(pages) if kernel.location else 0, source_page(analysis, home, kernel))

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 
 from irscope import text
+from irscope.analysis.heat import FEW_SAMPLES
 from irscope.model import Counters
 
-FEW_SAMPLES = 200
 MOST_TICKS = 6
 
 

@@ -192,7 +192,9 @@ class Analysis:
 
     def home(self, kernel: Kernel) -> Location | None:
         """Where to open a kernel's source: its definition or, for a library kernel, its costliest calling line."""
-        return kernel.location or next((call.caller for call in self.calls(kernel) if call.caller), None)
+        if kernel.location and (not kernel.extension or kernel.location.file in self.trace.sources):
+            return kernel.location
+        return next((call.caller for call in self.calls(kernel) if call.caller), kernel.location)
 
     def source_line(self, kernel: Kernel) -> Location | None:
         """The line that people know a kernel by. For one that Inductor wrote or calls, that is a model line."""

@@ -15,9 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from irscope.spool_format import SPOOL_VARIABLE
-
-MAX_SOURCE_BYTES = 8 << 20
+from irscope.spool_format import MAX_SOURCE_BYTES, SPOOL_VARIABLE
 
 
 class Spool:

@@ -20,7 +20,8 @@ PREAMBLE = """\
 A finding is an error, a warning or a note. It gives evidence and promises no speed-up, so start with the kernels that
 take the most time; with [counters](counters.md), findings rank by their own share of it. Rules on kernels read those
 that the script ran, not the candidates that lost a tuning. What would be a warning is a note in a kernel that Inductor
-generated, and in one that never took 4 µs. `irscope explain RULE` prints one section of this page.
+generated, in one that never took 4 µs, and where counters give it under 5% of the kernel's samples. `irscope explain
+RULE` prints one section of this page.
 """
 
 

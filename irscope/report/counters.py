@@ -80,4 +80,6 @@ def _link(analysis: Analysis, links: Links, kernel: Kernel, spot: Spot) -> Cell:
     words = analysis.spot_label(kernel, spot)
     if spot.ir_line:
         return links.kernel(kernel, words, stage="ttgir", line=spot.ir_line)
-    return links.source(spot.location, "kernels", id=kernel.id) if spot.location else words
+    if spot.location and spot.location.file in links.files:
+        return links.source(spot.location, "kernels", id=kernel.id)
+    return links.kernel(kernel, words, stage="sass", line=spot.sass_line)

@@ -104,6 +104,14 @@ def test_every_sample_adds_up(sample):
         assert_adds_up(kernel)
 
 
+def test_a_warning_that_is_measured_to_be_cheap_becomes_a_note(tmp_path):
+    trace = read_trace(SAMPLES / "layer_norm.irscope")
+    write_trace(replace(trace, kernels=tuple(replace(one, counters=None) for one in trace.kernels)), tmp_path / "bare")
+    assert "warning layout-conversion" in irscope("check", tmp_path / "bare", status=1).stdout
+    irscope("check", SAMPLES / "layer_norm.irscope")
+    irscope("check", tmp_path / "bare", "--baseline", SAMPLES / "layer_norm.irscope")
+
+
 def test_a_gemms_measured_arithmetic_is_2_m_n_k():
     measured = [kernel for kernel in summary(SAMPLES / "gemm.irscope")["kernels"] if kernel["counters"]]
     assert [bool(kernel["extension"]) for kernel in measured] == [True, False]

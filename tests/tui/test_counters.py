@@ -33,3 +33,11 @@ async def test_an_extension_has_heat_by_source_line_and_a_library_kernel_says_ho
         await user.open(next(kernel for kernel in user.analysis.kernels if not kernel.stages))
         await user.press("c")
         assert "This kernel has no counters" in user.screen
+
+
+async def test_a_line_of_an_absent_header_opens_on_its_hottest_instruction(view):
+    async with view("gemm") as user:
+        await user.press("2", "c", "n", "enter")
+        caller, sass = user.panes
+        assert (caller.page.key, sass.page.key, user.app.tab.workspace.leader) == ("caller", "sass", sass)
+        assert "HMMA" in sass.copy_text() and "This instruction holds" in user.strip

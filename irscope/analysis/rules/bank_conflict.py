@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 NOTABLE_WAYS = 1.5
 SERIOUS_WAYS = 2
-SERIOUS_SHARE = 0.05
 # Not LDGSTS: an asynchronous copy takes extra passes as its data arrives in pieces, whatever the banks.
 _SHARED_ACCESSES = ("LDS", "LDSM", "STS", "STSM", "ATOMS")
 
@@ -24,7 +23,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
             if ways >= NOTABLE_WAYS:
                 yield Finding(
                     RULE.name,
-                    severity(kernel, ways >= SERIOUS_WAYS and cost.share >= SERIOUS_SHARE),
+                    severity(kernel, ways >= SERIOUS_WAYS),
                     f"Bank conflicts make shared memory take {ways:.1f} passes where one would do: "
                     f"{cost.wavefronts:,} in all.",
                     spot.location or kernel.location,
@@ -38,7 +37,7 @@ def check(analysis: Analysis) -> Iterator[Finding]:
 RULE = Rule(
     name="bank-conflict",
     what="Nsight Compute counted 1.5 or more passes over shared memory for each one that an op needs. It is a warning "
-    "from 2 passes, if those accesses hold 5% of the kernel's samples. It needs `irscope trace --counters`.",
+    "from 2 passes. It needs `irscope trace --counters`.",
     why="Shared memory has 32 banks. Threads of a warp that address different words of one bank are served in turn.",
     example="__shared__ float tile[32][32];\nout[i] = tile[threadIdx.x][threadIdx.y];  // a column lies in one bank",
     fix="In CUDA C++, pad each row by one word or swizzle the column. In Gluon, choose a swizzled shared layout. "

@@ -14,9 +14,8 @@ from irscope import paths
 from irscope.importers.spool.events import Event
 from irscope.ir import elf
 from irscope.model import Relocation
+from irscope.spool_format import MAX_SOURCE_BYTES
 from irscope.store.texts import MemoryTexts
-
-MAX_SOURCE_BYTES = 8 << 20
 
 
 class ExtensionFiles:

@@ -61,7 +61,9 @@ class KernelsTab(Browser[Family]):
         if isinstance(target, Finding):
             self.read(target.kernel, partial(self._locate, target.location, target.ir_line))
         elif isinstance(target, HotSpot):
-            self.read(target.kernel, partial(self._locate, target.spot.location, target.spot.ir_line))
+            spot, is_extension = target.spot, self.analysis.trace.kernel_by_id[target.kernel].extension
+            line = spot.sass_line if is_extension else spot.ir_line
+            self.read(target.kernel, partial(self._locate, spot.location, line))
         elif isinstance(target, ModelLine):
             self.read(max(target.kernels, key=target.kernels.__getitem__), partial(self._locate_model, target.location))
         elif isinstance(target, Call):
@@ -80,6 +82,8 @@ class KernelsTab(Browser[Family]):
         line = 0
         if place and place.file in self.analysis.trace.sources:
             source, line = source_page(self.analysis, place, subject.kernel), place.line
+        elif lowest:  # a line of a header whose text the trace lacks
+            return Position([(None, 0), (lowest, ir_line or 0), (None, 0)], 1)
         return Position(
             [(source, line), (ir or lowest, ir_line or 0), (pages.get("model"), 0)],
             int(bool(ir and (ir_line or not place))),
@@ -152,7 +156,11 @@ class KernelsTab(Browser[Family]):
         absence = " ".join([f"The trace holds no code and no calling line for {kernel.name}.", *kernel.notes])
         pages = kernel_pages(self.analysis, kernel)
         is_generated = kernel.origin != "triton" and any(page.key == "model" for page in pages)
-        defaults = _EXTENSION_PAGES if kernel.extension else _GENERATED_PAGES if is_generated else _DEFAULT_PAGES
+        defaults: Sequence[Sequence[str]] = (
+            _EXTENSION_PAGES if kernel.extension else _GENERATED_PAGES if is_generated else _DEFAULT_PAGES
+        )
+        if kernel.extension and self.analysis.home(kernel) != kernel.location:
+            defaults = (("caller",), *defaults[1:])
         return Subject(pages, defaults, kernel, absence)
 
     def describe(self, value: Family) -> Sequence[Entry]:
