@@ -70,3 +70,15 @@ def test_a_garbled_spool_gets_one_line(tmp_path):
     zipfile.ZipFile(ROOT / "tests" / "recordings" / "alternating.zip").extractall(tmp_path)
     next(tmp_path.glob("spool/*/events.jsonl")).write_text("{nonsense}\n")
     assert "damaged spool" in refusal("summary", tmp_path / "spool")
+
+
+def test_the_peak_bandwidth_is_the_advertised_one_and_unknown_on_amd(tmp_path):
+    zipfile.ZipFile(ROOT / "tests" / "recordings" / "alternating.zip").extractall(tmp_path)
+    [device] = summary(tmp_path / "spool")["run"]["devices"]
+    advertised = {"NVIDIA H100 80GB HBM3": 3.35e12, "NVIDIA H200": 4.8e12}[device["name"]]
+    assert device["peak_bytes_per_second"] == pytest.approx(advertised, rel=0.01)
+
+    [events] = tmp_path.glob("spool/*/events.jsonl")
+    events.write_text(events.read_text().replace('"arch": "sm_90"', '"arch": "gfx942"'))
+    [device] = summary(tmp_path / "spool")["run"]["devices"]
+    assert (device["arch"], device["peak_bytes_per_second"]) == ("gfx942", None)

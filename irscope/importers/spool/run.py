@@ -56,8 +56,16 @@ def read_run(started: Event, spools: list[ProcessSpool], attached: bool) -> Run:
     )
 
 
+def _peak_bytes_per_second(event: Event) -> int | None:
+    clock_khz: int | None = event["memory_clock_rate"]
+    bus_bits: int | None = event["memory_bus_width"]
+    # HIP gives the memory controller's clock, whose ratio to the data rate depends on the kind of memory.
+    if not clock_khz or not bus_bits or event["arch"].startswith("gfx"):
+        return None
+    return 2 * clock_khz * 1000 * bus_bits // 8
+
+
 def _device(event: Event) -> Device:
-    clock_khz, bus_bits = event["memory_clock_rate"], event["memory_bus_width"]
     return Device(
         name=event["name"],
         arch=event["arch"],
@@ -65,7 +73,7 @@ def _device(event: Event) -> Device:
         threads_per_multiprocessor=event["max_threads_per_multi_processor"],
         registers_per_multiprocessor=event["regs_per_multiprocessor"],
         shared_per_multiprocessor=event["shared_memory_per_multiprocessor"],
-        peak_bytes_per_second=2 * clock_khz * 1000 * bus_bits // 8 if clock_khz and bus_bits else None,
+        peak_bytes_per_second=_peak_bytes_per_second(event),
     )
 
 
