@@ -18,7 +18,8 @@ needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="IRSCOPE_CORPUS na
 
 
 def environment(**extra):
-    return {**os.environ, "PYTHONPATH": str(ROOT), "IRSCOPE_DEBUG": "1", **{k: str(v) for k, v in extra.items()}}
+    search_path = f"{ROOT}:{ROOT / 'tests' / 'startup'}"
+    return {**os.environ, "PYTHONPATH": search_path, "IRSCOPE_DEBUG": "1", **{k: str(v) for k, v in extra.items()}}
 
 
 def irscope(*arguments, cwd=None, stdin=None, status=0, **variables):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import COMMAND, SCRIPTS, environment, irscope, named, refusal, summary
+from tests.support import COMMAND, ROOT, SCRIPTS, environment, irscope, named, refusal, summary
 
 INTROSPECT = """
 import os, pickle, signal, sys, atexit
@@ -39,6 +39,13 @@ def test_the_script_sees_what_it_would_without_us(tmp_path, start):
     assert plain.returncode == 3 and "True\n" in plain.stdout
     run = summary(tmp_path / "script.irscope")["run"]
     assert run["exit_code"] == 3 and run["warnings"] == ["no kernel launch was recorded"]
+
+
+def test_no_other_sitecustomize_is_needed(tmp_path):
+    (tmp_path / "script.py").write_text("print('done')")
+    result = irscope("trace", "--target", "sm_90", "script.py", cwd=tmp_path, PYTHONPATH=ROOT)
+    assert result.stdout == "done\n" and "sitecustomize" not in result.stderr
+    assert summary(tmp_path / "script.irscope")["run"]["complete"]
 
 
 def test_an_exception_keeps_its_traceback(tmp_path):
