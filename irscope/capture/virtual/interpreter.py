@@ -136,5 +136,14 @@ def _interpreted() -> Any:
         patch_tensor(tensor, *args)
         tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a 1-d array
 
-    interpreter._patch_lang_tensor = with_index
+    patch_language = interpreter._patch_lang
+    patched: dict[int, Any] = {}
+
+    def once_per_module(function: Any) -> Any:
+        """Triton patches its whole language at each call of a helper such as `tl.sum`. Here nothing undoes it."""
+        if id(function.__globals__) not in patched:
+            patched[id(function.__globals__)] = patch_language(function)
+        return patched[id(function.__globals__)]
+
+    interpreter._patch_lang_tensor, interpreter._patch_lang = with_index, once_per_module
     return wrap
