@@ -187,11 +187,18 @@ class Heat:
             sum(one.wasted_sectors for one in counted),
         )
 
-    def _grouped(self, key: Callable[[Instruction], Key]) -> dict[Key, Cost]:
+    def _groups(self, key: Callable[[Instruction], Key]) -> dict[Key, list[int]]:
         groups = defaultdict(list)
         for index in self._charged:
             groups[key(self._code[index])].append(index)
-        return {name: self._cost(indices) for name, indices in groups.items()}
+        return groups
+
+    def _grouped(self, key: Callable[[Instruction], Key]) -> dict[Key, Cost]:
+        return {name: self._cost(indices) for name, indices in self._groups(key).items()}
+
+    def _hottest(self, indices: Sequence[int]) -> Instruction:
+        """Of equally hot ones, the last."""
+        return self._code[max(reversed(indices), key=lambda index: self._charged[index].total())]
 
     def _op(self, instruction: Instruction) -> int | None:
         return (self._ops[instruction.line - 1] or None) if self._ops else None
@@ -216,10 +223,8 @@ class Heat:
 
     def spots(self, wanted: Callable[[str], bool] = bool) -> list[Spot]:
         """The hottest first, counting only instructions whose opcode is `wanted`."""
-        grouped = self._grouped(lambda one: (self._op(one), self._place(one)) if wanted(one.opcode) else None)
-        coolest_first = (self._code[index] for index in sorted(self._charged, key=lambda at: self._charged[at].total()))
-        hottest = {(self._op(one), self._place(one)): one.line for one in coolest_first}
-        spots = [Spot(*key, cost, hottest[key]) for key, cost in grouped.items() if key]
+        groups = self._groups(lambda one: (self._op(one), self._place(one)) if wanted(one.opcode) else None)
+        spots = [Spot(*key, self._cost(group), self._hottest(group).line) for key, group in groups.items() if key]
         return sorted(spots, key=lambda spot: (-spot.cost.samples, spot.ir_line or 0))
 
     def hot_spots(self) -> list[Spot]:
