@@ -61,9 +61,8 @@ class KernelsTab(Browser[Family]):
         if isinstance(target, Finding):
             self.read(target.kernel, partial(self._locate, target.location, target.ir_line))
         elif isinstance(target, HotSpot):
-            spot, is_extension = target.spot, self.analysis.trace.kernel_by_id[target.kernel].extension
-            line = spot.sass_line if is_extension else spot.ir_line
-            self.read(target.kernel, partial(self._locate, spot.location, line))
+            spot = target.spot
+            self.read(target.kernel, partial(self._locate, spot.location, spot.ir_line, sass_line=spot.sass_line))
         elif isinstance(target, ModelLine):
             self.read(max(target.kernels, key=target.kernels.__getitem__), partial(self._locate_model, target.location))
         elif isinstance(target, Call):
@@ -75,19 +74,17 @@ class KernelsTab(Browser[Family]):
             self.kernels.move_to(0)
             self.kernels.focus()
 
-    def _locate(self, place: Location | None, ir_line: int | None, subject: Subject) -> Position:
+    def _locate(self, place: Location | None, ir_line: int | None, subject: Subject, sass_line: int = 0) -> Position:
         pages = {page.key: page for page in subject.pages}
         source, ir = pages.get("python"), pages.get("ttgir")
         lowest = pages.get("sass") if subject.kernel and subject.kernel.extension else None
+        stage = (lowest, sass_line) if lowest else (ir, ir_line or 0)
         line = 0
         if place and place.file in self.analysis.trace.sources:
             source, line = source_page(self.analysis, place, subject.kernel), place.line
         elif lowest:  # a line of a header whose text the trace lacks
-            return Position([(None, 0), (lowest, ir_line or 0), (None, 0)], 1)
-        return Position(
-            [(source, line), (ir or lowest, ir_line or 0), (pages.get("model"), 0)],
-            int(bool(ir and (ir_line or not place))),
-        )
+            return Position([(None, 0), stage, (None, 0)], 1)
+        return Position([(source, line), stage, (pages.get("model"), 0)], int(bool(ir and (ir_line or not place))))
 
     def _locate_launch(self, call: Call, subject: Subject) -> Position | None:
         """A launch opens on its IR or, if it has none, on the line that made it."""
