@@ -1,7 +1,7 @@
-"""Logs launch calls and decides who times them.
+"""Decides who logs and times the launches, and knows what they are: tuning, paused, or in a region.
 
 With CUPTI's callbacks, cupti_reader.c logs every call under its correlation id and Python only marks ours.
-Without them (a virtual GPU, AMD, another profiler) Python logs our launches in order.
+Without them (a virtual GPU, AMD, another profiler) ordered_log.py logs our launches.
 """
 
 from __future__ import annotations
@@ -9,26 +9,24 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import struct
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
 from typing import Any
 
 from irscope.capture import driver, timers
 from irscope.capture.counter_windows import CounterWindows
 from irscope.capture.native import cupti
+from irscope.capture.ordered_log import OrderedLog
 from irscope.capture.spool import SPOOL, guarded
 from irscope.capture.switches import SWITCHES
 from irscope.model import Scalar, events
-from irscope.model.spool import CAPTURED, REPLAY, ROW, TUNING, struct_format
+from irscope.model.spool import CAPTURED, REPLAY, TUNING
 from irscope.variables import PLAN_VARIABLE, TARGET_VARIABLE
 
 TORCH_PROFILER = "torch.profiler"
-_ROW = struct.Struct(struct_format(ROW))
 
 
 class _PerThread(threading.local):
@@ -54,9 +52,10 @@ class Recorder:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
+        self._log = OrderedLog(self.ids, self._describe, self._rest_windows)
         # Call with a signature just before a launch, and with 0 just after.
-        self.mark: Callable[[int], None] = self._mark_in_order
-        self.mark_replay: Callable[[int], None] = self._mark_replay_in_order
+        self.mark: Callable[[int], None] = self._log.mark
+        self.mark_replay: Callable[[int], None] = self._log.mark_replay
         self.started = False
         self._by_torch = True
         self.timer: str | None = None
@@ -64,10 +63,7 @@ class Recorder:
         self._heir: str | None = None  # takes CUPTI for good once torch.profiler is done with it
         self.epoch = 0
         self._native: Any = None
-        self._order = threading.RLock()
-        self._stacks: dict[object, int] = {}
         self.capture = 0  # the CUDA graph that is being captured
-        self._outer = (0, 0)
         self._waking = threading.RLock()
         self._captures = 0  # under way, from just before each begins until it has ended
         self._wants_borrowed = False  # the borrower's records hold launches that were not paused
@@ -171,7 +167,7 @@ class Recorder:
         timers.synchronize() if self._by_torch else driver.synchronize()
 
     def _end_epoch(self) -> None:
-        self.mark, self.mark_replay = self._mark_in_order, self._mark_replay_in_order
+        self.mark, self.mark_replay = self._log.mark, self._log.mark_replay
         if self._native is not None and (code := self._native.stop()):
             SPOOL.stop(OSError(code, os.strerror(code)))
         self._next_epoch(None)
@@ -323,7 +319,7 @@ class Recorder:
     def _boundary(self, kind: events.Block, step: int) -> None:
         """Only its time tells that a kernel ran inside a block if no call was logged for it."""
         self._rest_windows()
-        unlogged = self.mark == self._mark_in_order or (kind == "paused" and self.timer != "cupti")
+        unlogged = self.mark == self._log.mark or (kind == "paused" and self.timer != "cupti")
         if self.timer and unlogged and not self.capture:
             with guarded("marking a block of launches"):
                 self._synchronize()
@@ -359,55 +355,22 @@ class Recorder:
 
     def set_in_backward(self, on: bool) -> None:
         """While backward() runs, its caller's stack continues those of autograd's thread."""
-        self._outer = (threading.get_ident(), self.stack()) if on else (0, 0)
+        self._log.set_outer(on)
         if self._native is not None:
             self._native.set_outer(on)
 
-    # Logging from Python
-
     def stack(self) -> int:
-        frames: list[tuple[str | int, int]] = []
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None:
-            frames.append((frame.f_code.co_filename, frame.f_lineno or 0))
-            frame = frame.f_back
-        outer = 0 if self._outer[0] == threading.get_ident() else self._outer[1]
-        key = (outer, *frames)
-        if key not in self._stacks:
-            self._stacks[key] = number = 2 * next(self.ids)  # native's are odd
-            SPOOL.write(events.Stack(number, outer, frames))
-        return self._stacks[key]
+        return self._log.stack()
 
-    def _mark_in_order(self, signature: int) -> None:
-        # The lock spans the launch, so that two threads reach the GPU in the order of their rows.
-        if not signature:
-            self._release()
-            return
-        self._order.acquire()
-        with guarded("logging a launch"):
-            captured = self.capture and sys.modules["torch"].cuda.is_current_stream_capturing()
-            self._log(signature, self.capture if captured else 0, CAPTURED if captured else 0)
-
-    def _mark_replay_in_order(self, graph: int) -> None:
-        if not graph:
-            self._release()
-            return
-        self._order.acquire()
-        with guarded("logging a replay"):
-            self._log(0, graph, REPLAY)
-
-    def _release(self) -> None:
-        self._rest_windows()
-        self._order.release()
-
-    def _log(self, signature: int, graph: int, flags: int) -> None:
-        if self.thread.muted or (self._paused and flags != CAPTURED):
-            return
+    def _describe(self, signature: int, replayed: int) -> tuple[int, int, int, int] | None:
+        captured = signature and self.capture and sys.modules["torch"].cuda.is_current_stream_capturing()
+        if self.thread.muted or (self._paused and not captured):
+            return None
+        graph, flags = (self.capture, CAPTURED) if captured else (replayed, REPLAY if replayed else 0)
         flags |= TUNING if self.thread.tuning else 0
         if self.windows:
             self.windows.before(signature, graph, flags)
-        row = (self.stack(), 0, 0, signature, graph, self.current_region, flags, self.epoch, time.time_ns())
-        SPOOL.append("rows.bin", _ROW.pack(*row))
+        return graph, self.current_region, flags, self.epoch
 
 
 RECORDER = Recorder()
