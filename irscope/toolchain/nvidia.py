@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from irscope.ir import cubin
 from irscope.ir.ptx import with_true_lines
@@ -62,16 +62,16 @@ class Toolchain:
         flags = ["-c", "-gi", "-ndf", *([] if symbol is None else ["-fun", str(symbol)])]
 
         def compute() -> str:
-            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            with tempfile.TemporaryFile() as file:  # which has no name, so nothing is left if we end meanwhile
                 file.write(binary)
                 file.flush()
                 *others, last = self.candidates("nvdisasm")
                 for tool in others:
                     try:
-                        return _tidy(run([tool, *flags, file.name], seconds=seconds()))
+                        return _tidy(run([tool, *flags, "/dev/stdin"], seconds=seconds(), stdin=file))
                     except ToolError:
                         continue  # too old for this binary
-                return _tidy(run([last, *flags, file.name], seconds=seconds()))
+                return _tidy(run([last, *flags, "/dev/stdin"], seconds=seconds(), stdin=file))
 
         return cached("sass" if symbol is None else f"{symbol}.sass", binary, compute)
 
@@ -126,13 +126,14 @@ def run(
     folder: str | None = None,
     environment: Mapping[str, str] | None = None,
     seconds: float = TIMEOUT_SECONDS,
+    stdin: IO[bytes] | int = subprocess.DEVNULL,
 ) -> str:
     try:
         result = subprocess.run(
             command,
             cwd=folder,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             capture_output=True,
             errors="replace",
             timeout=seconds,
