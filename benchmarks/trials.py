@@ -28,6 +28,7 @@ from irscope.store.kept import is_kept
 
 REPEATS = 20
 PLANTED = {"wrong": "incorrect", "lazy": "incorrect", "crash": "failed", "hang": "failed", "none": "same"}
+EDITS = {("2 * x,", "x + x,"): "same", ("2 * x,", "3 * x,"): "incorrect", ("2 * x,", "2 * y,"): "failed"}
 command = importlib.import_module("irscope.cli.try")
 started = time.monotonic()
 
@@ -68,20 +69,20 @@ class Benchmark:
         kernel = next(one for one in Ranking(trace).find(pattern) if is_kept(path, one))
         return self.session.open(path, trace, kernel)
 
-    def trials(self, subject, changes, quick=False):
+    def trials(self, subject, changes):
         builds = [future.result() for future in list(map(subject.compile, changes))]
         base, began = subject.base, time.monotonic()
-        trials = [subject.run(build, quick=quick) for build in builds]
+        trials = [subject.run(build) for build in builds]
         seconds, in_run = (time.monotonic() - began) / len(trials), subject.kept.launch.time_ns
         print(f"base {base.median_ns} ns, {subject.cache}, {in_run} in the run; {seconds:.3f} s a trial")
         timed = [timing and asdict(timing) for _, _, timing in subject.tried]
         self.samples.append({"experiment": asdict(subject.experiment()), "base": subject.base_times, "timed": timed})
         return trials
 
-    def unchanged(self, traced, pattern, quick=False):
-        with self.case(f"{REPEATS} {'quick ' * quick}tries of {pattern}, unchanged"):
+    def unchanged(self, traced, pattern):
+        with self.case(f"{REPEATS} tries of {pattern}, unchanged"):
             subject = self.open(traced, pattern)
-            trials = self.trials(subject, [Change()] * REPEATS, quick)
+            trials = self.trials(subject, [Change()] * REPEATS)
             speedups, verdicts = [one.speedup or 0 for one in trials], Counter(one.verdict for one in trials)
             print(dict(verdicts), f"speed-ups {min(speedups):.3f} to {max(speedups):.3f}", *subject.experiment().notes)
             assert verdicts == {"same": REPEATS}, {one.message for one in trials}
@@ -93,6 +94,24 @@ class Benchmark:
                 print(trial.changes, trial.verdict, trial.message)
             assert [trial.verdict for trial in trials] == list(PLANTED.values())
             assert "illegal" in trials[2].message and "hangs" in trials[3].message
+        with self.case("planted faults in one batch of a search"):
+            subject = self.open(self.planted, "scale")
+            builds = [subject.compile(Change({"FAULT": fault}), quick=True).result() for fault in PLANTED]
+            print(speedups := subject.screen(builds, subject.base_build))
+            assert [one is None for one in speedups] == [verdict == "failed" for verdict in PLANTED.values()]
+
+    def edits(self):
+        with self.case("edited sources"):
+            text, changes = (WORKLOADS / "planted.py").read_text(), []
+            for index, (old, new) in enumerate(EDITS):
+                assert old in text
+                (copy := self.folder / f"edit{index}.py").write_text(text.replace(old, new))
+                changes.append(Change(source=copy))
+            trials = self.trials(self.open(self.planted, "scale"), changes)
+            for trial in trials:
+                print(trial.verdict, trial.speedup, trial.message)
+            assert [trial.verdict for trial in trials] == list(EDITS.values())
+        self.command(self.planted, None, "scale", *(f"--source={change.source}" for change in changes))
 
     def command(self, traced, output, *words):
         """The command's own code, in a session that has already loaded torch."""
@@ -117,6 +136,7 @@ def main() -> None:
             print(session.gpu)
         bench.command(bench.tile, None, "tile_slow", "num_warps=8,16")
         bench.faults()
+        bench.edits()
         for name in ("scale", "tiny", "column_sums"):
             bench.unchanged(bench.planted, name)
         bench.command(bench.inductor, None, "triton_*", "XBLOCK=16,128", "num_warps=2,8")
@@ -125,7 +145,6 @@ def main() -> None:
             print(run(*IRSCOPE, "summary", bench.tile.result()))
             shutil.copy(bench.tile.result(), options.folder)
         bench.command(bench.tile, "tile.irscope", "tile_slow", "num_warps=8,16", "num_stages=4,12")
-        bench.unchanged(bench.planted, "scale", quick=True)
         bench.unchanged(bench.tile, "tile_slow")
         if options.counters:
             bench.command(bench.tile, "counters.irscope", "tile_slow", "num_warps=8", "--counters")

@@ -1,163 +1,116 @@
-"""`irscope tune` beside Inductor's default and its coordinate descent. It needs a GPU.
+"""`irscope tune` beside Inductor's default and its coordinate descent. It needs a GPU, timm and transformers.
 
-    python -m benchmarks.tuning compare FOLDER   ConvNeXt and GPT-2, cut down; it ends within 230 s
-    python -m benchmarks.tuning smoke FOLDER     one small function, without coordinate descent; within 40 s
+    python -m benchmarks.tuning FOLDER [MODEL…]
 
-Every part writes its log and its result to FOLDER/MODEL as it ends. The caches and the kept data go elsewhere.
-Compiles overlap each other and the search, so all times on the CPU are somewhat high. Whatever times the GPU holds a
-lock, and a wait for it is not counted. Each mode's first five steps, which are not timed, run outside that lock, and a
-search does not stop for the moment that it takes to get it.
+It takes about 7 minutes on 16 cores. Every part writes its log and its result to FOLDER/MODEL as it ends.
+
+The models compile side by side. Then their coordinate descents run, on a core each, and then each search has the
+machine to itself: one in a fifth of its model's descent time, and one with the default budget. Whatever times the GPU
+holds a lock, and a wait for it is not counted.
 """
 
 import argparse
-import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benchmarks.common import IRSCOPE, ROOT, WORKLOADS, caches, print_table
 
-# The models, the seconds of each search and of the whole, and the workers of each compile.
-PLANS = {"compare": (["convnext", "gpt2"], 35, 225, 6), "smoke": (["tiny"], 6, 40, 1)}
-LAST_SECONDS = 25  # in which coordinate descent takes on no more kernels
-BEGAN, ONE_SEARCH = time.monotonic(), threading.Lock()
-# The smoke test has no time to import torch three times in a row, so its search starts before its trace is there.
-EARLY_TUNE = """
-import argparse, time
-from irscope.cli import tune
-from irscope.experiment.session import Session
-tune.configure(parser := argparse.ArgumentParser())
-options = parser.parse_args()
-with Session() as session:
-    session.gpu
-    while not options.output.with_name("default.go").exists():
-        time.sleep(0.05)
-    tune.run_in(session, options)
-"""
+SEARCHES = ("fifth", "whole")
+OUTSIDE_BUDGET = 1.5  # seconds, in which the command starts and ends
+BEGAN = time.monotonic()
 
 
 class Part:
-    """A process group with a log, which is killed at the deadline."""
+    """A process group with a log."""
 
-    def __init__(self, folder, name, command, deadline, output=None, **variables):
-        self.label, self.deadline, self.began = f"{folder.name} {name}", deadline, time.monotonic()
+    def __init__(self, stack, log, command, output=None, **variables):
+        self.label, self.began = f"{log.parent.name} {log.stem}", time.monotonic()
         search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "PYTHONPATH": search_path, **{k: str(v) for k, v in variables.items()}}
-        with open(folder / f"{name}.log", "w") as log, open(output or folder / f"{name}.log", "a") as printed:
-            self.process = subprocess.Popen(
-                list(map(str, command)), cwd=ROOT, env=environment, stdout=printed, stderr=log, start_new_session=True
-            )
+        with open(log, "w") as errors, open(output or log, "a") as printed:
+            options = {"cwd": ROOT, "env": environment, "stdout": printed, "stderr": errors}
+            self.process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+        stack.callback(self.kill)
 
-    def wait(self, at_most=float("inf")):
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(max(min(self.deadline - time.monotonic(), at_most), 0))
-        self.seconds, status = time.monotonic() - self.began, self.process.poll()
+    def wait(self):
+        status, now = self.process.wait(), time.monotonic()
+        print(f"{now - BEGAN:4.0f} s  {self.label}: exit {status} after {now - self.began:.1f} s", flush=True)
+        return now - self.began
+
+    def kill(self):
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-        outcome = "stopped" if status is None else f"exit {status}"
-        print(f"{time.monotonic() - BEGAN:4.0f} s  {self.label}: {outcome} after {self.seconds:.0f} s", flush=True)
 
 
-def measure(model, folder, scratch, options):
-    folder.mkdir(parents=True)
-    deadline, trace = BEGAN + options.seconds, scratch / "run.irscope"
+class Model:
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.parts, self.search_seconds = folder, stack, {}, {}
+        self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        self.trace = self.scratch / "run.irscope"
+        folder.mkdir(parents=True)
+        self.start("traced", *IRSCOPE, "trace", "--keep", "top:40", "--op-map", "none", "-o", self.trace)
+        for mode in ("descent", "default", *SEARCHES):  # each imports, and then waits to be let go
+            self.start(mode, sys.executable)
 
-    def start(mode, *launcher):
-        # The default and the table reuse the traced run's cache, so the untuned kernels have the same configs.
-        variables = caches(scratch / ("descent" if mode == "descent" else "traced"))
-        command = [*(launcher or [sys.executable]), WORKLOADS / "tuned_step.py", model, mode, folder]
-        return Part(folder, mode, command, deadline, TORCHINDUCTOR_COMPILE_THREADS=options.workers, **variables)
+    def start(self, mode, *launcher):
+        # All but the descent share the traced run's cache, so the untuned kernels have the same configs.
+        variables = caches(self.scratch / ("descent" if mode == "descent" else "traced"))
+        command = [*launcher, WORKLOADS / "tuned_step.py", self.folder.name, mode, self.folder]
+        log = self.folder / f"{mode}.log"
+        self.parts[mode] = Part(self.stack, log, command, TORCHINDUCTOR_COMPILE_THREADS=4, **variables)
 
-    traced = start("traced", *IRSCOPE, "trace", "--keep", "top:24", "--op-map", "none", "-o", trace)
-    others = {mode: start(mode) for mode in ["default", "table", *(["descent"] if options.plan == "compare" else [])]}
-    timer = threading.Timer(deadline - time.monotonic() - LAST_SECONDS, (folder / "descent.stop").touch)
-    timer.daemon = True
-    timer.start()
-    arguments = [trace, "--budget", options.budget, "-o", folder / "tuned.json", "--json"]
-    cache = scratch / "tune"  # its own, so that no candidate is compiled already
+    def search(self, name):
+        fifth = self.read("descent")["seconds"]["descent"] / 5 - OUTSIDE_BUDGET
+        command = [*IRSCOPE, "tune", self.trace, "--json", "-o", self.folder / f"{name}-table.json"]
+        command += ["--budget", fifth] if name == "fifth" else []
+        log, output = (self.folder / f"{name}-tune.{suffix}" for suffix in ("log", "json"))
+        # With a cache of its own, no candidate is compiled already.
+        self.search_seconds[name] = Part(self.stack, log, command, output, IRSCOPE_CACHE_DIR=self.scratch / name).wait()
 
-    def start_tune(*command):
-        return Part(folder, "tune", [*command, *arguments], deadline, folder / "tune.json", IRSCOPE_CACHE_DIR=cache)
+    def read(self, name):
+        return json.loads((self.folder / f"{name}.json").read_text())
 
-    early = start_tune(sys.executable, "-c", EARLY_TUNE) if options.plan == "smoke" else None
-    traced.wait()
-    (folder / "default.go").touch()
-    with ONE_SEARCH, open(folder.parent / "gpu.lock", "w") as lock:
-        tune = early or start_tune(*IRSCOPE, "tune")
-        while tune.process.poll() is None and time.monotonic() < deadline and not any(cache.glob("trials/*")):
-            time.sleep(0.05)  # it times nothing until it has compiled something
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        tune.wait(options.budget + (40 if early else 15))
-    (folder / "tune-time.json").write_text(json.dumps({"seconds": tune.seconds}))
-    if (folder / "tuned.json").exists():
-        (folder / "table.go").touch()
-    else:
-        others.pop("table").wait(0)
-    for part in others.values():
-        part.wait()
-
-
-def read(path):
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_text())
-    return {}
+    def rows(self):
+        base, descent = self.read("default")["gpu_us"], self.read("descent")
+        gain, seconds = base - descent["gpu_us"], descent["seconds"]["descent"]
+        yield self.folder.name, "default", f"{base:.0f} µs", *[""] * 4
+        yield self.folder.name, "descent", f"{base - gain:.0f} µs", "", f"{seconds:.0f} s", "100%", "100%"
+        for name, took in self.search_seconds.items():
+            step, predicted = self.read(name)["gpu_us"], base - self.read(f"{name}-tune")["saved_ns"] / 1e3
+            shares = f"{(base - step) / gain:.0%}" if gain > 0 else "it has none", f"{took / seconds:.0%}"
+            yield self.folder.name, name, f"{step:.0f} µs", f"{predicted:.0f} µs", f"{took:.1f} s", *shares
 
 
-def row(folder):
-    default, table, descent = (read(folder / f"{mode}.json") for mode in ("default", "table", "descent"))
-    tuned, tune_s = read(folder / "tune.json"), read(folder / "tune-time.json").get("seconds")
-    base, ours, theirs = (one.get("gpu_us") for one in (default, table, descent))
-    descent_s = descent.get("seconds", {}).get("descent")
-    figures = [
-        (base, "{:.0f} µs"),
-        (ours, "{:.0f} µs"),
-        (base and tuned.get("step") and base - tuned["saved_ns"] / 1e3, "{:.0f} µs"),
-        (theirs, "{:.0f} µs"),
-        (tuned and tune_s, "{:.0f} s"),
-        (descent_s, "{:.0f} s"),
-        ((base - ours) / (base - theirs) if base and ours and theirs and theirs < base else None, "{:.0%}"),
-        (tune_s / descent_s if tuned and tune_s and descent_s else None, "{:.0%}"),
-    ]
-    return [folder.name, *(form.format(value) if isinstance(value, float) else "–" for value, form in figures)]
+def finish(models, *modes):
+    parts = [(model, mode) for model in models for mode in modes]
+    for model, mode in parts:
+        (model.folder / f"{mode}.go").touch()
+    for model, mode in parts:
+        model.parts[mode].wait()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("plan", choices=PLANS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--budget", type=float, help="of each search, in seconds")
-    parser.add_argument("--seconds", type=float, help="for everything")
+    parser.add_argument("models", metavar="MODEL", nargs="*", default=["convnext", "gpt2"], help="or `tiny`")
     options = parser.parse_args()
-    models, budget, seconds, options.workers = PLANS[options.plan]
-    options.budget, options.seconds = options.budget or budget, options.seconds or seconds
-    folders = [options.folder.resolve() / model for model in models]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor() as pool:
-        places = [Path(tempfile.mkdtemp(dir=scratch)) for _ in models]
-        jobs = [pool.submit(measure, *job, options) for job in zip(models, folders, places)]
-        failures = [error for job in jobs if (error := job.exception())]
-        headings = ["Model", "Default", "With the table", "Predicted", "Coordinate descent", "`tune` took"]
-        rows = [row(folder) for folder in folders]
-        print_table([*headings, "Descent took", "Share of its gain", "Share of its time"], rows)
-    for folder in folders:
-        firsts = {one: read(folder / f"{one}.json").get("seconds") for one in ("traced", "default", "table", "descent")}
-        words = ", ".join(f"{mode} {seconds['first_step']:.0f} s" for mode, seconds in firsts.items() if seconds)
-        print(f"{folder.name}: the first step, with its compile, took: {words}")
-        if skipped := read(folder / "descent.json").get("skipped"):
-            print(
-                f"{folder.name}: time ran out for {len(skipped)} kernels, so descent's gain and time are both too low"
-            )
-    if failures:
-        raise failures[0]
-    sys.exit(any(one[2] == "–" for one in rows))
+    with ExitStack() as stack:
+        models = [Model(options.folder.resolve() / name, stack) for name in options.models]
+        finish(models, "traced")
+        finish(models, "descent")
+        for model in models:
+            for name in SEARCHES:
+                model.search(name)
+        finish(models, "default", *SEARCHES)
+        headings = ["Model", "Mode", "GPU time", "Predicted", "Took", "Share of descent's gain", "Share of its time"]
+        print_table(headings, [row for model in models for row in model.rows()])
 
 
 if __name__ == "__main__":

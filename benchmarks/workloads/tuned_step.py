@@ -19,7 +19,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 TIMED_STEPS = 30
 model_name, mode, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-seconds, skipped = collections.Counter(), []
+seconds = collections.Counter()
 
 
 @contextlib.contextmanager
@@ -40,14 +40,15 @@ def counted(name):
     seconds[name] += time.monotonic() - seconds["waiting"] - began
 
 
-def descend_in_time(tuner, launcher, *args, **kwargs):
-    """Once time is up the other kernels keep their configs, so that there is still a step to measure."""
-    if (folder / "descent.stop").exists() and tuner.size_hints:
-        skipped.append(tuner.inductor_meta["kernel_name"])
-        launcher.config.found_by_coordesc = True  # or every launch would ask again
-        return launcher
+def wait_to_go():
+    while not (folder / f"{mode}.go").exists():
+        time.sleep(0.1)
+
+
+def timed_descent(*args, **kwargs):
+    wait_to_go()  # until the other modes have compiled, and left it a quiet machine
     with counted("descent"):
-        return descend(tuner, launcher, *args, **kwargs)
+        return descend(*args, **kwargs)
 
 
 def convnext():
@@ -93,18 +94,15 @@ def kernel_times_us(step):
 
 
 CachingAutotuner.bench = gpu_alone()(CachingAutotuner.bench)
-descend, CachingAutotuner.coordinate_descent_tuning = CachingAutotuner.coordinate_descent_tuning, descend_in_time
+descend, CachingAutotuner.coordinate_descent_tuning = CachingAutotuner.coordinate_descent_tuning, timed_descent
 config.coordinate_descent_tuning = mode == "descent"
 torch.manual_seed(0)
 step = {"convnext": convnext, "gpt2": gpt2, "tiny": tiny}[model_name]()
-while mode in ("default", "table") and not (folder / f"{mode}.go").exists():  # they start early, to import meanwhile
-    time.sleep(0.1)
-if mode == "table":
-    config.autotune_lookup_table = json.loads((folder / "tuned.json").read_text())
-with counted("first_step"):
-    step()
-    torch.cuda.synchronize()
-for _ in range(4):  # in which the traced run keeps its launches
+if mode not in ("traced", "descent"):
+    wait_to_go()
+if (table := folder / f"{mode}-table.json").exists():
+    config.autotune_lookup_table = json.loads(table.read_text())
+for _ in range(5):  # in which the traced run keeps its launches
     step()
 with gpu_alone():
     for _ in range(10):
@@ -112,11 +110,5 @@ with gpu_alone():
     times = {} if mode == "traced" else kernel_times_us(step)
 tuners = [one for one in gc.get_objects() if type(one) is CachingAutotuner and one.launchers]
 configs = {one.inductor_meta["kernel_name"]: str(one.launchers[0].config) for one in tuners}
-result = {
-    "gpu_us": sum(times.values()) or None,
-    "seconds": seconds,
-    "skipped": skipped,
-    "kernels_us": times,
-    "configs": configs,
-}
+result = {"gpu_us": sum(times.values()) or None, "seconds": seconds, "kernels_us": times, "configs": configs}
 (folder / f"{mode}.json").write_text(json.dumps(result, indent=1))

@@ -36,6 +36,12 @@ class Spool:
         self._files: dict[str, int] = {}
         self._once: set[object] = set()
 
+    def start_anew(self) -> None:
+        """What follows goes to a new folder, as if from another process."""
+        for file in self._files.values():
+            os.close(file)
+        self._reset()
+
     @property
     def is_open(self) -> bool:
         return self._folder is not None

@@ -1,4 +1,4 @@
-"""Compiles trials side by side, each in a process of its own, and describes their binaries as a trace would."""
+"""Compiles trials side by side in worker processes, and describes their binaries as a trace would."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from irscope.analysis import places
 from irscope.experiment.changes import Change
 from irscope.experiment.edits import Sources
 from irscope.experiment.jobs import Compiled, GpuTarget, Job
-from irscope.experiment.processes import Failure, Workers
+from irscope.experiment.processes import Failure, Worker, Workers
 from irscope.ingest.spool.events import ProcessSpool
 from irscope.ingest.spool.folder import Spool
 from irscope.ingest.spool.kernels import build_kernel
+from irscope.ir import cubin
 from irscope.model import Kernel, events
-from irscope.model.spool import Invocation
+from irscope.model.spool import CUBIN, Invocation
 from irscope.model.trials import Trial, Verdict
 from irscope.paths import cache_folder
 from irscope.targets import TARGETS
@@ -75,24 +76,31 @@ class Builder:
         self.spool.tools = replace(self.spool.tools, python=sys.executable)
         self.workers = Workers(self.folder, environment, worker)
         self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        self._idle: list[Worker] = []  # a fork's first compile takes up to twice as long as its next
         self._keys = itertools.count()
 
     def submit(self, change: Change, job: Job, sources: Sources, original: Kernel, quick: bool) -> Future[Build]:
         return self._pool.submit(self._build, Build(next(self._keys), change, job, sources), original, quick)
 
     def _build(self, build: Build, original: Kernel, quick: bool) -> Build:
-        worker = self.workers.start()
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = self.workers.start()
         try:
             compiled: Compiled = worker.call("compile", build.job, seconds=COMPILE_SECONDS, overdue="it did not end")
         except Failure as failure:
-            return replace(build, failure=f"it does not compile: {failure}")
-        finally:
             worker.close()
+            return replace(build, failure=f"it does not compile: {failure}")
+        self._idle.append(worker)
         process = ProcessSpool(Path(compiled.spool))
         self.spool.processes.append(process)
         (event,) = process.of(events.Kernel)
-        event = replace(event, artifacts={}) if quick else event
-        kernel = build_kernel(event, self.spool.blob, self.spool.texts, {}, self.spool.tools)
+        described = replace(event, artifacts={}) if quick else event
+        kernel = build_kernel(described, self.spool.blob, self.spool.texts, {}, self.spool.tools)
+        if quick and (binary := CUBIN in event.artifacts and self.spool.blob(event.artifacts[CUBIN])):
+            used = cubin.resources(binary)
+            kernel = replace(kernel, registers=used.registers, spill_bytes=None if used.stack_bytes else 0)
         relocations = (*kernel.relocations, *build.sources.relocations, *original.relocations)
         kernel = replace(kernel, origin=original.origin, relocations=relocations)
         refused = _lacks_room(kernel)
@@ -105,6 +113,7 @@ class Builder:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self.workers.close()
         self._pool.shutdown()
+        self._idle.clear()
         if not os.environ.get("IRSCOPE_KEEP_SPOOL"):
             shutil.rmtree(self.folder, ignore_errors=True)
 

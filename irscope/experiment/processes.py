@@ -93,7 +93,8 @@ class Workers:
     def command(self, arguments: Sequence[str]) -> list[str]:
         """The current folder is not on its path, and irscope is, also where it is not installed."""
         home = str(Path(__file__).parents[2])
-        code = f"import sys; sys.path[:] = [*filter(None, sys.path), {home!r}]; from {self._module} import main; main()"
+        code = f"import gc, sys; sys.path[:] = [*filter(None, sys.path), {home!r}]; gc.disable()"  # until torch is in
+        code += f"; from {self._module} import main; main()"
         return [sys.executable, "-c", code, *arguments]
 
     def start(self) -> Worker:

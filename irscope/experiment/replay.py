@@ -13,7 +13,7 @@ import re
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ class Launch:
         if file is None:
             data = torch.zeros(storage["size"], dtype=torch.uint8)
         else:
-            data = torch.frombuffer(bytearray((self.folder / file["name"]).read_bytes()), dtype=torch.uint8)
+            data = torch.from_file(str(self.folder / file["name"]), shared=False, size=file["size"], dtype=torch.uint8)
         return data.pin_memory() if storage["on_host"] else data.cuda()
 
     def memory(self) -> list[Any]:
@@ -260,6 +260,7 @@ def _tuples(kind: Any, value: Any) -> Any:
     return type(value)(*kinds) if hasattr(value, "_fields") else tuple(kinds)
 
 
+@cache
 def _import(folder: Path, *names: str) -> list[Any]:
     """The modules are forgotten afterwards, since those of another launch have the same names."""
     ours = [path.stem for path in folder.glob("*.py")]

@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
@@ -136,7 +136,7 @@ class Subject:
     def compile(self, change: Change, quick: bool = False) -> Future[Build]:
         """Raises as `check` does. A compile error is the build's `failure`.
 
-        A `quick` build is not disassembled, so it has no stages, registers or spills.
+        A `quick` build is not disassembled, so it has no stages, and its spills are unknown if it has a stack.
         """
         changes.check(change, self.kept.launch, self.kernel)
         _ = self._base_build  # it is needed first
@@ -188,7 +188,6 @@ class Subject:
                 raise Failure(build.failure)
             if not self.session.gpu:
                 return build.trial("untimed")
-            self._load_base()
             pairs = timing.pairs_for(2 * self._check(build, LOAD_SECONDS).wall_ns)
             for cache in get_args(Cache):
                 self.base_times[cache] = self._time([build], pairs, cache, LOAD_SECONDS)[0]
@@ -205,11 +204,8 @@ class Subject:
             worst_error=None if errors is None else _finite(max(errors.values(), default=0.0)),
         )
 
-    def run(self, build: Build, against: Build | None = None, quick: bool = False) -> Trial:
-        """Checks it against the base, and times it in turns with `against`, which is the base unless it is given.
-
-        A `quick` trial has one short batch of launches, and none if it is wrong. Its `noise` is wider.
-        """
+    def run(self, build: Build) -> Trial:
+        """Checks it against the base, and times the two in turns."""
         base, timed = self.base, None
         if build.failure:
             trial = replace(build.trial("failed"), message=build.failure)
@@ -217,34 +213,55 @@ class Subject:
             trial = build.trial("untimed")
         else:
             try:
-                trial, timed = self._run(build, against or self.base_build, base.median_ns, quick)
+                trial, timed = self._run(build, base.median_ns)
             except Failure as failure:
                 trial = replace(build.trial("failed"), message=str(failure))
         self.tried.append((build, trial, timed))
         return trial
 
+    def screen(self, builds: Sequence[Build], against: Build) -> list[float | None]:
+        """How many times faster than `against` each one looks in a few launches, or None if it fails.
+
+        They share one start of the profiler, which takes longer than the launches. No output is checked.
+        """
+        sound = [build for build in builds if not build.failure]
+        speedups: dict[int, float] = {}
+        for batch in timing.batches(sound, self.base.median_ns or 0):
+            speedups |= self._glance(batch, against)
+        return [speedups.get(build.key) for build in builds]
+
+    def _glance(self, builds: Sequence[Build], against: Build) -> dict[int, float]:
+        base_ns = self.base.median_ns or 0
+        rounds = timing.glance_rounds(base_ns)
+        limit = HANG_SECONDS + HANG_FACTOR * (rounds + 1) * (len(builds) + 1) * base_ns / 1e9
+        try:
+            for build in (against, *builds):
+                self._load(build)
+            reference, *others = self._time([against, *builds], rounds, self.cache or "warm", limit)
+        except Failure:
+            alone = [self._glance([build], against) for build in builds] if len(builds) > 1 else []
+            return {key: speedup for one in alone for key, speedup in one.items()}
+        return {one.key: timing.Timing(tuple(reference), tuple(times)).speedup for one, times in zip(builds, others)}
+
     def release(self) -> None:
         """Frees its memory on the GPU, until the next trial."""
         self.session.unload(self._folder, self._keys)
 
-    def _run(self, build: Build, against: Build, base_ns: int, quick: bool) -> tuple[Trial, timing.Timing | None]:
+    def _run(self, build: Build, base_ns: int) -> tuple[Trial, timing.Timing]:
         limit = HANG_SECONDS + HANG_FACTOR * base_ns / 1e9
         checked = self._check(build, limit)
         if self._wrong(checked.errors) and self._wrong(self._check(self.base_build, limit).errors):
             self.session.restart()  # this trial or an earlier one wrote out of bounds, over the inputs
             checked = self._check(build, limit)
         errors, pair_ns = checked.errors, base_ns + checked.wall_ns
-        if quick and self._wrong(errors):
-            return self._judged(build.trial("incorrect"), errors), None
-        self._load(against)
 
         def measure(pairs: int) -> timing.Times:
             seconds = 4 * limit + 10 * pairs * pair_ns / 1e9
-            one, other = self._time([against, build], pairs, self.cache or "warm", seconds)
+            one, other = self._time([self.base_build, build], pairs, self.cache or "warm", seconds)
             return one, other
 
-        timed = timing.glance(measure, pair_ns) if quick else timing.alternate(measure, pair_ns)
-        if not (quick or self._wrong(errors)):
+        timed = timing.alternate(measure, pair_ns)
+        if not self._wrong(errors):
             errors = self._check(build, limit).errors  # a race may show only now
         trial = replace(
             build.trial(timed.verdict),
@@ -262,7 +279,6 @@ class Subject:
         return replace(trial, verdict="incorrect", message=message) if message else trial
 
     def _check(self, build: Build, limit: float) -> _Checked:
-        self._load_base()
         self._load(build)
         wall_ns = self.session.ask("check", build.key, seconds=limit, overdue=_HANGS)
         return _Checked(self.session.ask("errors", build.key), wall_ns)
@@ -277,13 +293,12 @@ class Subject:
         times: list[list[int]] = self.session.ask("time", keys, rounds, cache, seconds=seconds, overdue=_HANGS)
         return times
 
-    def _load(self, build: Build) -> bool:
-        self._keys.add(build.key)
-        return self.session.load(build)
-
-    def _load_base(self) -> None:
-        if self._load(self.base_build):
+    def _load(self, build: Build) -> None:
+        """After the base, whose outputs every trial is held to."""
+        self._keys |= {self.base_build.key, build.key}
+        if self.session.load(self.base_build):
             self._reference = self.session.ask("reference", self.base_build.key, overdue="the base did not end")
+        self.session.load(build)
 
     # The result
 

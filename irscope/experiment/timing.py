@@ -10,6 +10,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from irscope.model.trials import Cache, Verdict
 
@@ -18,8 +19,9 @@ FLOOR, FLOOR_NS = 0.02, 3 * TICK_NS  # no smaller difference counts, however lon
 FAR = 0.15
 FIRST_PAIRS, FEWEST_PAIRS, MOST_PAIRS = 20, 8, 640
 _QUIET = 0.005
-_GLANCE_NS, _BATCH_NS, _TRIAL_NS = 1e7, 1e8, 5e8  # of the kernels' own time
+_GLANCE_NS, _BATCH_NS, _TRIAL_NS = 2e6, 1e8, 5e8  # of the kernels' own time
 _Z = 2.58  # 99% confidence
+Item = TypeVar("Item")
 Times = tuple[Sequence[int], Sequence[int]]  # the reference's and the trial's, in pairs
 
 
@@ -73,10 +75,15 @@ def alternate(measure: Callable[[int], Times], pair_ns: float) -> Timing:
             return timing
 
 
-def glance(measure: Callable[[int], Times], pair_ns: float) -> Timing:
-    """One batch of a few milliseconds, which is enough for a search to drop a loser."""
-    reference, trial = measure(max(3, min(12, int(_GLANCE_NS / max(pair_ns, 1)))))
-    return Timing(tuple(reference), tuple(trial))
+def glance_rounds(launch_ns: float) -> int:
+    """A few milliseconds of launches are enough for a search to drop a loser."""
+    return max(3, min(8, int(_GLANCE_NS / max(launch_ns, 1))))
+
+
+def batches(items: Sequence[Item], launch_ns: float) -> list[Sequence[Item]]:
+    """As many as can be glanced at together, without a long wait if one of them hangs."""
+    most = max(int(_BATCH_NS / (glance_rounds(launch_ns) * max(launch_ns, 1))), 1)
+    return [items[at : at + most] for at in range(0, len(items), most)]
 
 
 def pairs_for(pair_ns: float) -> int:

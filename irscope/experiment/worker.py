@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib.util
 import os
 import pickle
@@ -28,10 +29,17 @@ from irscope.capture.spool import SPOOL
 from irscope.experiment.bench import Bench, Variant
 from irscope.experiment.jobs import Compiled, Job
 
+_LOADED_BY_A_COMPILE = (
+    "triton.compiler.code_generator",
+    "triton.language.extra.libdevice",
+    "torch._inductor.runtime.triton_helpers",
+)
+
 
 class Requests(Bench):
     def compile(self, job: Job) -> Compiled:
-        """In a process of its own, which needs no GPU. Only a kernel that asks for its target needs the driver."""
+        """In a process that needs no GPU. Only a kernel that asks for its target needs the driver."""
+        SPOOL.start_anew()
         target = GPUTarget(*job.target)
         triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
         variant = Variant(job)
@@ -80,10 +88,15 @@ def _fork_on_request(control: socket.socket, logs: Path, requests: type[Requests
 
 
 def _prepare_compiler() -> None:
-    """Once, and not in every fork: this hashes all of Triton."""
+    """Once, and not in every fork, where it would take twice as long as a small kernel's compile."""
     from triton.runtime import cache
 
-    getattr(cache, "triton_key", str)()
+    getattr(cache, "triton_key", str)()  # hashes all of Triton
+    for name in _LOADED_BY_A_COMPILE:
+        with suppress(Exception):  # a kernel that needs it will say why
+            importlib.import_module(name)
+    gc.freeze()  # or a fork's first collection would visit, and so copy, every object of torch's
+    gc.enable()
 
 
 def _answer(connection: Connection, requests: Requests) -> None:

@@ -99,6 +99,8 @@ class Inductor:
     size_hints: dict[str, int] | None = None
     lookup_key: str | None = None  # in `autotune_lookup_table`; None where this torch has no such table
     meta: dict[str, Scalar] = field(default_factory=dict)  # the plain entries of its `inductor_meta`
+    # What the table accepts for each setting of a mix-order reduction. Empty where this torch's cannot hold one.
+    mix_order_values: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from rich.console import Console
 
 from irscope.analysis.run import RunFacts
 from irscope.errors import InputError
+from irscope.experiment.changes import Change
 from irscope.experiment.tuning import search, table, tune
 from irscope.experiment.tuning.space import Untunable, space_of
 from irscope.model import TableEntry
@@ -59,21 +60,32 @@ class Subject:
         self.session, self.kernel = session, kernel
         launch, self.cost = session.kernels[kernel.name]
         self.kept, self.own = SimpleNamespace(launch=launch), {**launch.options, **launch.plain}
+        self.base_build = SimpleNamespace(change=Change())
 
     def compile(self, change, quick=False):
         future = Future()
-        future.set_result(SimpleNamespace(change=change, kernel=None if quick else replace(self.kernel, registers=40)))
+        future.set_result(SimpleNamespace(change=change, kernel=None if quick else replace(self.kernel, spill_bytes=8)))
         return future
 
-    def run(self, build, quick=False):
-        session, changes = self.session, build.change.values
-        session.trials.append((self.kernel.name, changes, quick))
-        session.now += 0.1
+    def measure(self, build, is_glance):
+        """A wrong one looks fast."""
+        session = self.session
+        session.trials.append((self.kernel.name, build.change.values, is_glance))
+        session.now += 0.02 if is_glance else 0.1
         session.on_trial()
-        cost = self.cost({**self.own, **changes})
+        cost = self.cost({**self.own, **build.change.values})
         if isinstance(cost, str):
-            return Trial(cost, changes, speedup=9.0 if cost == "incorrect" else None)
-        speedup = self.cost(self.own) / cost * session.random.gauss(1, session.noise if quick else 0.002)
+            return cost, 9.0 if cost == "incorrect" else None
+        return None, self.cost(self.own) / cost * session.random.gauss(1, session.noise if is_glance else 0.002)
+
+    def screen(self, builds, against):
+        lead = self.cost(self.own) / self.cost({**self.own, **against.change.values})
+        return [speedup and speedup / lead for _, speedup in (self.measure(build, True) for build in builds)]
+
+    def run(self, build):
+        changes, (fault, speedup) = build.change.values, self.measure(build, False)
+        if fault:
+            return Trial(fault, changes, speedup=speedup)
         verdict = "faster" if speedup > 1.02 else "slower" if speedup < 0.98 else "same"
         return Trial(verdict, changes, median_ns=round(self.each_ns / speedup), speedup=speedup, worst_error=0.0)
 
@@ -136,7 +148,7 @@ def test_it_finds_the_bottom_of_a_bowl(run, tmp_path, seed):
     assert json.loads((tmp_path / "tuned.json").read_text()) == {launch.inductor.lookup_key: entry}
     speedup = bowl(**best)({**launch.plain, "num_warps": 4})
     assert tuned.saved_ns == pytest.approx(MS * (1 - 1 / speedup), abs=0.01 * MS)
-    assert tuned.kernels[0].best.registers == 40
+    assert tuned.kernels[0].best.spill_bytes == 8
 
 
 def test_it_follows_a_ridge_on_which_every_single_step_loses(run):
@@ -161,18 +173,19 @@ def test_neither_a_wrong_nor_a_lucky_candidate_wins(run, tmp_path):
 
 def test_a_short_budget_goes_to_the_costliest_kernel(run):
     session = Session(*((reduction(name), bowl(XBLOCK=4)) for name in "abc"))
-    tuned = run(session, times=(20 * US, 5 * MS, 20 * US), budget=1)
+    tuned = run(session, times=(20 * US, 5 * MS, 20 * US), budget=0.1)
     assert tuned.ended == "budget"
     assert {name for name, *_ in session.trials} == {"red_fused_b"}
-    assert session.now < 1.25
+    assert session.now < 0.35
 
 
 def test_a_similar_kernel_starts_from_the_winner(run):
     far = bowl(XBLOCK=64, R0_BLOCK=32, num_warps=8)
     session = Session((reduction("a"), far), (reduction("b"), far))
     run(session, times=(5 * MS, 100 * US))
-    first = next(changes for name, changes, _ in session.trials if name == "red_fused_b")
-    assert first == {"XBLOCK": 64, "R0_BLOCK": 32, "num_warps": 8}
+    winner = {"XBLOCK": 64, "R0_BLOCK": 32, "num_warps": 8}
+    first, second = ([one for name, one, _ in session.trials if name[-1] == end].index(winner) for end in "ab")
+    assert second < first / 2
 
 
 def test_ctrl_c_keeps_the_confirmed_winner(run, tmp_path):
@@ -249,6 +262,15 @@ def test_each_kind_of_kernel_has_its_legal_values():
     # A row of 2,048 is in each block already, so 4 warps hold at most 8 rows at 128 elements a thread.
     persistent = space_of(kept("per_fused_0", {"XBLOCK": 1}, "persistent_reduction"), False)
     assert [rows for rows in persistent.knobs["XBLOCK"] if persistent.allows((rows, 4))] == [1, 2, 4, 8]
+
+
+def test_a_mix_order_reduction_keeps_its_split_and_takes_the_values_that_inductor_accepts():
+    launch = kept("per_fused_0", {"XBLOCK": 2, "RSPLIT_SIZE": 64, "NUM_STAGES": 1}, "persistent_reduction", {"r0_": 64})
+    accepted = {"XBLOCK": (1, 2, 4, 8, 16), "NUM_STAGES": (1, 2, 3)}
+    launch = replace(launch, inductor=replace(launch.inductor, mix_order_values=accepted))
+    assert ends(launch) == {"XBLOCK": (1, 16), "RSPLIT_SIZE": (64, 64), "NUM_STAGES": (1, 3), "num_warps": (1, 32)}
+    assert space_of(launch, False).allows((16, 64, 3, 1))
+    assert table.entry(launch, {"NUM_STAGES": 3})["RSPLIT_SIZE"] == 64
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,17 @@ def test_each_fault_is_caught_and_the_next_trial_runs(subject, tmp_path, monkeyp
     assert (trample.verdict, healthy.verdict) == ("incorrect", "same")
 
 
+def test_a_batch_is_screened_against_its_leader_and_a_crash_costs_only_its_own_result(subject, tmp_path):
+    source = edited(tmp_path, SCRIPT, ("n, BLOCK: tl.constexpr):", "n, FAULT: tl.constexpr, BLOCK: tl.constexpr):"))
+    scale = subject("scale")
+    changes = [Change({"num_warps": warps}) for warps in (8, 2, 64)] + [Change({"FAULT": "crash"}, source)]
+    leader, *others = (one.result() for one in [scale.compile(change, quick=True) for change in changes])
+    scale.kept = replace(scale.kept, launch=replace(scale.kept.launch, time_ns=10_000))
+    assert scale.screen(others, leader) == [pytest.approx(0.25, rel=0.03), None, None]
+    whole = scale.compile(leader.change).result()
+    assert leader.trial("same") == whole.trial("same") and not leader.kernel.has(TTIR)
+
+
 def test_an_inductor_kernel_has_its_own_grid(subject):
     (trial,) = tried(subject("triton_poi*"), Change({"XBLOCK": 64}, target="sm_90"))
     assert (trial.verdict, trial.grid) == ("untimed", (33, 1, 1))

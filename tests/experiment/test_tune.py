@@ -49,6 +49,21 @@ def test_inductor_compiles_with_the_table_and_a_trace_names_the_entries_without_
     ]
 
 
+@pytest.mark.skipif(release("torch") < (2, 16), reason="an earlier table cannot hold a mix-order reduction")
+def test_inductor_compiles_a_mix_order_reduction_with_the_far_corner_of_its_space(tmp_path):
+    script, first, again = SCRIPTS / "mix_order.py", tmp_path / "first.irscope", tmp_path / "again.irscope"
+    irscope(*TRACE, "--keep", "*_per_*", "-o", first, script)
+    trace = load(first)
+    [kernel] = [one for one in trace.kernels if is_kept(first, one) and "RSPLIT_SIZE" in one.constants]
+    launch = open_kept(first, trace.run, kernel).launch
+    corner = {name: values[-1] for name, values in space_of(launch, pipelines=False).knobs.items()}
+    assert corner["XBLOCK"] > kernel.constants["XBLOCK"] and corner["NUM_STAGES"] > 1
+    (tmp_path / "table.json").write_text(table.table_text({launch.inductor.lookup_key: table.entry(launch, corner)}))
+    irscope(*TRACE, "-o", again, script, table.loading_line(tmp_path / "table.json"))
+    [tuned] = [one for one in load(again).kernels if one.name == kernel.name and one.totals.launches]
+    assert {**tuned.constants, "num_warps": tuned.num_warps} == corner
+
+
 def test_without_a_gpu_it_says_why_it_cannot_tune(kinds):
     assert "cannot tune without a GPU" in refusal("tune", kinds, cwd=kinds.parent, CUDA_VISIBLE_DEVICES="")
     assert not kinds.with_name("tuned.json").exists()

@@ -101,7 +101,18 @@ class Caller:
             size_hints=tuner.size_hints and {str(name): int(size) for name, size in tuner.size_hints.items()},
             lookup_key=key and key(str(tuner.size_hints), tuner.fn.src),
             meta=_plain(tuner.inductor_meta),
+            mix_order_values=_mix_order_values(tuner),
         )
+
+
+def _mix_order_values(tuner: Any) -> dict[str, tuple[int, ...]]:
+    """Inductor is asked, since it passes over an entry beyond its limits in silence."""
+    is_valid = getattr(sys.modules[type(tuner).__module__], "is_valid_mix_order_reduction_config", None)
+    if not is_valid or not (split := tuner.inductor_meta.get("RSPLIT_SIZE")):
+        return {}
+    own, facts = tuner.launchers[0].config.kwargs, (split, tuner.size_hints.get("r0_"), tuner.inductor_meta)
+    offered = {"XBLOCK": [1 << bit for bit in range(split.bit_length())], "NUM_STAGES": list(range(1, 9))}
+    return {name: tuple(one for one in offered[name] if is_valid({**own, name: one}, *facts)) for name in offered}
 
 
 class _Symbol(str):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from irscope.errors import InputError
+from irscope.experiment import timing
 from irscope.experiment.builds import Build
 from irscope.experiment.changes import Change
 from irscope.experiment.session import Subject
@@ -20,7 +21,7 @@ from irscope.model.trials import Trial
 Ending = Literal["converged", "budget", "interrupted"]
 _GAIN = 1.01  # over the best so far, for a candidate to replace it
 _CLEAR_LOSS = 1.15
-_LEAST_STAKE = 0.0005  # of the time of all the kernels
+_LEAST_STAKE = 0.002  # of what all the kernels have to gain
 _MOST_LOADED_BYTES = 4 << 30  # of kept data, which the GPU holds about three times over
 _TICK_SECONDS = 0.2
 _DESCRIBING_SECONDS = 2
@@ -29,15 +30,8 @@ _DESCRIBING_SECONDS = 2
 @dataclass(frozen=True)
 class Winner:
     trial: Trial
+    build: Build
     found_at: float
-    described: Future[Build]  # the same binary with its registers, which the search does not wait for
-
-    def whole_trial(self) -> Trial:
-        is_there = self.described.done() and not self.described.cancelled() and not self.described.exception()
-        if not is_there or not (kernel := self.described.result().kernel):
-            return self.trial
-        used = {name: getattr(kernel, name) for name in ("registers", "spill_bytes", "shared_bytes")}
-        return replace(self.trial, kernel=kernel.id, **used)
 
 
 @dataclass(eq=False)
@@ -55,9 +49,9 @@ class Search:
 
     def __init__(self, targets: Sequence[Target]) -> None:
         self._targets = targets
-        self._least_stake = _LEAST_STAKE * sum(target.climb.time_ns for target in targets)
+        self._least_stake = _LEAST_STAKE * sum(target.climb.room_ns for target in targets)
         # More than the cores, so that none waits for the GPU. Many more would be chosen on stale results.
-        self._slots = len(os.sched_getaffinity(0)) * 3 // 2 + 1
+        self._slots = len(os.sched_getaffinity(0)) * 3
         self._pending: dict[Future[Build], tuple[float, Target, Point]] = {}
         self._loaded: dict[Target, int] = {}  # the last to be used comes last
 
@@ -66,7 +60,7 @@ class Search:
             ending = self._run(deadline, tick)
             for future in self._pending:
                 future.cancel()
-            wait([target.winner.described for target in self._targets if target.winner], _DESCRIBING_SECONDS)
+            self._count_spills()
         except KeyboardInterrupt:
             return "interrupted"
         return ending
@@ -78,10 +72,9 @@ class Search:
             if not self._pending:
                 return "converged"
             if ready := wait(self._pending, _TICK_SECONDS, FIRST_COMPLETED).done:
-                future = max((one for one in self._pending if one in ready), key=lambda one: self._pending[one][0])
-                _, target, point = self._pending.pop(future)
+                target, builds = self._take(ready)
                 try:
-                    self._judge(target, point, future.result())
+                    self._judge(target, builds)
                 except InputError as error:
                     target.failure = str(error)
             tick()
@@ -104,24 +97,44 @@ class Search:
             target.refusal = str(error)
         return True
 
-    def _judge(self, target: Target, point: Point, build: Build) -> None:
+    def _take(self, ready: Collection[Future[Build]]) -> tuple[Target, dict[Point, Build]]:
+        """All that is compiled of the kernel with the most at stake."""
+        offers = {future: offer for future, offer in self._pending.items() if future in ready}
+        _, target, _ = max(offers.values(), key=lambda offer: offer[0])
+        taken = [future for future, offer in offers.items() if offer[1] is target]
+        return target, {self._pending.pop(future)[2]: future.result() for future in taken}
+
+    def _judge(self, target: Target, builds: Mapping[Point, Build]) -> None:
         if target.failure:
             return
         subject, climb = target.subject, target.climb
         self._make_room(target)
-        glance = subject.run(build, quick=True)
-        screened = None if glance.verdict == "incorrect" else glance.speedup
-        target.tried += 1
-        if screened is None or screened * _CLEAR_LOSS < climb.speedup:
-            climb.lose(point)
-        elif screened > climb.speedup * _GAIN:
-            # Only this second measurement is reported: the first was picked for being high.
-            trial = subject.run(build)
-            if trial.verdict in ("incorrect", "failed") or trial.worst_error is None:
+        leads = subject.screen(list(builds.values()), target.winner.build if target.winner else subject.base_build)
+        target.tried += len(builds)
+        screened = {point: climb.speedup * (lead or 0) for point, lead in zip(builds, leads)}
+        for point in sorted(screened, key=screened.__getitem__, reverse=True):
+            if screened[point] * _CLEAR_LOSS < climb.speedup:
                 climb.lose(point)
-            elif trial.verdict == "faster" and trial.speedup and trial.speedup > climb.speedup * _GAIN:
-                target.winner = Winner(trial, time.monotonic(), subject.compile(build.change))
-                climb.improve(point, trial.speedup)
+            elif screened[point] > max(climb.speedup * _GAIN, 1 + timing.FLOOR):
+                self._confirm(target, point, builds[point])
+
+    def _confirm(self, target: Target, point: Point, build: Build) -> None:
+        """Only this second measurement is reported: the first was picked for being high."""
+        trial, climb = target.subject.run(build), target.climb
+        if trial.verdict in ("incorrect", "failed") or trial.worst_error is None:
+            climb.lose(point)
+        elif trial.verdict == "faster" and trial.speedup and trial.speedup > climb.speedup * _GAIN:
+            target.winner = Winner(trial, build, time.monotonic())
+            climb.improve(point, trial.speedup)
+
+    def _count_spills(self) -> None:
+        """That takes ptxas, so it is left until the winners are known, and only one with a stack can have any."""
+        winners = {one: one.winner for one in self._targets if one.winner and one.winner.trial.spill_bytes is None}
+        described = {one.subject.compile(winner.build.change): one for one, winner in winners.items()}
+        for future in wait(described, _DESCRIBING_SECONDS).done:
+            if kernel := future.result().kernel:
+                winner = winners[described[future]]
+                described[future].winner = replace(winner, trial=replace(winner.trial, spill_bytes=kernel.spill_bytes))
 
     def _make_room(self, target: Target) -> None:
         self._loaded.pop(target, None)

@@ -20,6 +20,7 @@ _BLOCK_LIKE = re.compile(r"(?i:.*(?:block|tile).*)|B[A-Z]")
 _REACH = 16  # times a handwritten kernel's own block, either way
 _MOST_STAGES = 6
 _MOST_PER_THREAD = 128  # elements. Past this a kernel spills, and takes many seconds to compile.
+_USUAL_PER_THREAD = 32  # at most, in the best config of 68 of the 69 kernels that benchmarks/tuning.py keeps
 _WARP = 32
 
 
@@ -50,9 +51,13 @@ class Space:
         own = self._per_thread(self.base)
         return min(own, 1) / 2 <= self._per_thread(point) <= max(own, _MOST_PER_THREAD)
 
+    def crowding(self, point: Point) -> float:
+        """How many times more work a thread has than in the usual winner. Such a kernel is also slow to compile."""
+        return max(self._per_thread(point) / _USUAL_PER_THREAD, 1) if self.depth else 1
+
     def _per_thread(self, point: Point) -> float:
         numbers = {name: value for name, value in self.named(point).items() if isinstance(value, int)}
-        tile = math.prod(value for name, value in numbers.items() if name not in (WARPS, STAGES))
+        tile = math.prod(value for name, value in numbers.items() if "BLOCK" in name)
         return tile * (self.depth or 1) / (_WARP * numbers[WARPS])
 
     def offset(self, start: Point, end: Point) -> dict[str, int]:
@@ -73,7 +78,7 @@ class Space:
 
     def diagonals(self) -> Iterator[dict[str, int]]:
         """The moves that keep a thread's work as it is. One knob at a time cannot follow such a ridge."""
-        for first, second in itertools.combinations([name for name in self.knobs if name != STAGES], 2):
+        for first, second in itertools.combinations([name for name in self.knobs if name.lower() != STAGES], 2):
             for sign in (1, -1):
                 yield {first: sign, second: sign if WARPS in (first, second) else -sign}
 
@@ -96,6 +101,7 @@ def space_of(launch: KeptLaunch, pipelines: bool) -> Space:
     inductor, hints = launch.inductor, launch.inductor.size_hints or {}
     _check_table_applies(launch, inductor)
     blocks = {name: _inductor_block(name, own[name], inductor) for name in launch.constexprs}
+    blocks |= {name: values for name, values in inductor.mix_order_values.items() if own[name] in values}
     # A persistent reduction has its whole row in a block, and no knob for it.
     fixed = [size for side, size in hints.items() if side[0] == "r" and f"{side.upper()}BLOCK" not in blocks]
     depth = math.prod(fixed) if blocks and hints else None
@@ -107,8 +113,10 @@ def _check_table_applies(launch: KeptLaunch, inductor: Inductor) -> None:
     if inductor.lookup_key is None or "_fused_" not in launch.name:
         raise Untunable("Inductor's lookup table covers only kernels with `_fused_` in their names")
     # Inductor would build the config without them, and fail to compile.
-    if others := [name for name in launch.constexprs if "BLOCK" not in name]:
-        raise Untunable(f"Inductor's lookup table cannot hold its {' and '.join(others)}")
+    others = [name for name in launch.constexprs if "BLOCK" not in name]
+    if others and not inductor.mix_order_values:
+        later = "; that of torch 2.16 can" if "RSPLIT_SIZE" in others else ""
+        raise Untunable(f"Inductor's lookup table cannot hold its {' and '.join(others)}{later}")
     is_ordered = any(inductor.meta.get(name) for name in ("deterministic", "batch_invariant", "strict_sum_rblock"))
     if is_ordered and inductor.heuristic in ("reduction", "persistent_reduction", "split_scan"):
         raise Untunable("it was compiled to add in a fixed order, which another config would change")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from irscope.analysis.run import RunFacts
 from irscope.analysis.step.what_if import wall_saved_ns
 from irscope.errors import InputError
-from irscope.experiment.session import Session
+from irscope.experiment.session import Session, Subject
 from irscope.experiment.tuning import table
 from irscope.experiment.tuning.climb import Climb
 from irscope.experiment.tuning.search import Ending, Search, Target
@@ -34,9 +35,12 @@ class Tuner:
         self._skipped: list[TunedKernel] = []
 
     def tune(self, kernels: Sequence[Kernel], budget: float, report: Report = lambda *_: None) -> Tuned:
-        for kernel in sorted(kernels, key=lambda one: -(self._facts.steps.time_ns(one) or 0)):
+        kernels = sorted(kernels, key=lambda one: -(self._facts.steps.time_ns(one) or 0))
+        with ThreadPoolExecutor() as pool:  # each reads all of its data, to check it
+            opened = [pool.submit(self._session.open, self._path, self._facts.trace, kernel) for kernel in kernels]
+        for kernel, subject in zip(kernels, opened):
             try:
-                self._targets.append(self._target(kernel))
+                self._targets.append(self._target(subject.result()))
             except (Untunable, InputError) as error:
                 spent = self._facts.steps.time_ns(kernel) if self._facts.steps.main else kernel.totals.time_ns
                 self._skipped.append(TunedKernel(kernel.id, kernel.name, spent, skipped=str(error)))
@@ -50,12 +54,11 @@ class Tuner:
 
         return self._result(Search(self._targets).run(self._began + budget, tick))
 
-    def _target(self, kernel: Kernel) -> Target:
-        trace = self._facts.trace
-        subject = self._session.open(self._path, trace, kernel)
-        code = trace.stage(kernel, TTGIR) or ""
+    def _target(self, subject: Subject) -> Target:
+        code = self._facts.trace.stage(subject.kernel, TTGIR) or ""
         space = space_of(subject.kept.launch, pipelines="scf.for" in code and ("dot" in code or "_mma" in code))
-        target = Target(subject, Climb(space, 0))
+        bandwidth = self._facts.decisions(subject.kernel).bandwidth
+        target = Target(subject, Climb(space, 0, bandwidth.share_of_peak if bandwidth else None))
         key = _key(target)
         if twin := next((one for one in self._targets if key and _key(one) == key), None):
             raise Untunable(f"it shares its entry in the lookup table with {twin.subject.kernel.name}")
@@ -100,7 +103,7 @@ class Tuner:
         )
         if not target.winner:
             return found
-        best, key = target.winner.whole_trial(), _key(target)
+        best, key = target.winner.trial, _key(target)
         file = self._facts.trace.source(subject.kernel.location.file) if subject.kernel.location else None
         misses = [_MISSES_WORKERS] if key and file and not table.reaches_workers(key, file) else []
         return replace(
