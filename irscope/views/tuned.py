@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from irscope import text
+from irscope.model.trials import Trial
 from irscope.model.tuned import Tuned, TunedKernel
 from irscope.views.parts import Card, Cell, Column, Facts, Table, Text, columns, filled
 
@@ -18,11 +21,11 @@ def tuned_cards(tuned: Tuned) -> list[Card]:
         f"{text.count(sum(one.tried for one in searched), 'config')} in {text.duration(tuned.duration_ns)}",
         _ENDINGS[tuned.ended],
     )
-    time = Column("in a step" if tuned.step else "in the run", "figure")
+    time = Column(_period(tuned), "figure")
     heads = [*columns(kernel="name"), time, *columns(tried="figure", gain="figure", saves="figure", change="words")]
-    notes = [f"{one.name} was not tuned: {one.skipped.rstrip('.')}." for one in tuned.kernels if one.skipped]
-    notes += [f"{one.name}: {note}" for one in searched for note in one.notes]
-    cards = [Card("tuned", "Tuned", filled(Table(heads, list(map(_row, searched))), *notes), tally)]
+    rows = [_row(one, one.best) for one in winners if one.best]
+    notes = [f"{one.name}: {note}" for one in searched for note in one.notes]
+    cards = [Card("tuned", "Tuned", filled(Table(heads, rows), *_without_winner(tuned), *notes), tally)]
     if winners and tuned.saved_ns is not None:
         cards.append(_prediction(tuned, tuned.saved_ns))
     return cards
@@ -40,12 +43,33 @@ def ways_to_apply(tuned: Tuned) -> list[tuple[str, str]]:
     return ways
 
 
-def _row(one: TunedKernel) -> list[Cell]:
-    known: list[Cell] = [one.name, text.duration(one.time_ns), str(one.tried)]
-    if not one.best:
-        return [*known, "", "", Text("nothing was faster" if one.tried else "not reached", "muted")]
-    gain = Text(f"{one.best.speedup:.2f}×", "good")
-    return [*known, gain, text.duration(one.saved_ns), text.settings(one.best.changes)]
+def _period(tuned: Tuned) -> str:
+    return "in a step" if tuned.step else "in the run"
+
+
+def _row(one: TunedKernel, best: Trial) -> list[Cell]:
+    known = [one.name, text.duration(one.time_ns), str(one.tried)]
+    return [*known, Text(f"{best.speedup:.2f}×", "good"), text.duration(one.saved_ns), text.settings(best.changes)]
+
+
+def _without_winner(tuned: Tuned) -> Iterator[str]:
+    """A sentence for each reason, since a row for each kernel would bury the winners."""
+
+    def named(kernels: Sequence[TunedKernel]) -> str:
+        name = kernels[0].name if len(kernels) == 1 else text.count(len(kernels), "kernel")
+        times = [one.time_ns for one in kernels if one.time_ns is not None]
+        return f"{name} ({text.duration(sum(times))} {_period(tuned)})" if len(times) == len(kernels) else name
+
+    unchanged = [one for one in tuned.kernels if not one.best and not one.skipped]
+    if tried := [one for one in unchanged if one.tried]:
+        yield f"Nothing was faster for {named(tried)}."
+    if untried := [one for one in unchanged if not one.tried]:
+        opening = "No change was tried for" if tuned.ended == "converged" else "The search ended before it reached"
+        yield f"{opening} {named(untried)}."
+    for reason in dict.fromkeys(one.skipped for one in tuned.kernels if one.skipped):
+        first, *others = (one for one in tuned.kernels if one.skipped == reason)
+        more = f" The same goes for {named(others)}." if others else ""
+        yield f"{named([first])} was not tuned: {reason.rstrip('.')}.{more}"
 
 
 def _prediction(tuned: Tuned, saved_ns: int) -> Card:

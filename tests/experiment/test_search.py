@@ -168,7 +168,7 @@ def test_neither_a_wrong_nor_a_lucky_candidate_wins(run, tmp_path):
     assert not all(quick for *_, quick in session.trials), "noise should have made some look faster"
     assert (tuned.kernels[0].best, tuned.saved_ns, tuned.output) == (None, 0, None)
     assert not (tmp_path / "tuned.json").exists()
-    assert "nothing was faster" in printed(tuned)
+    assert "Nothing was faster for red_fused_a (1.00 ms in a step)." in printed(tuned)
 
 
 def test_a_short_budget_goes_to_the_costliest_kernel(run):
@@ -177,6 +177,16 @@ def test_a_short_budget_goes_to_the_costliest_kernel(run):
     assert tuned.ended == "budget"
     assert {name for name, *_ in session.trials} == {"red_fused_b"}
     assert session.now < 0.35
+    assert "The search ended before it reached 2 kernels (40.0 µs in a step)." in printed(tuned)
+
+
+def test_kernels_that_are_skipped_for_one_reason_share_a_sentence(run):
+    split = [(kept(f"per_fused_{name}", {"XBLOCK": 4, "RSPLIT_SIZE": 64}), None) for name in "bcd"]
+    words = " ".join(
+        printed(run(Session((reduction("a"), bowl(XBLOCK=8)), *split), times=(MS, 3 * MS, MS, MS))).split()
+    )
+    assert "per_fused_b (3.00 ms in a step) was not tuned: Inductor's lookup table cannot hold its RSPLIT_SIZE" in words
+    assert words.count("was not tuned") == 1 and "The same goes for 2 kernels (2.00 ms in a step)." in words
 
 
 def test_a_similar_kernel_starts_from_the_winner(run):

@@ -3,12 +3,13 @@
 python -m tests.gpu.examples
 """
 
+import json
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support import ROOT, irscope, summary
+from tests.support import ROOT, irscope
 
 STAGES = ["python", "ttir", "ttgir", "llir", "ptx", "sass"]
 COUNTED = "transpose"  # it also gets a second run, under Nsight Compute
@@ -39,7 +40,7 @@ def is_whole(script):
         if result.returncode or "Next: " not in result.stderr:
             print(f"{script.stem}: exit {result.returncode}\n{result.stderr[-1500:]}", flush=True)
             return False
-        report = summary(output)
+        report = json.loads(irscope("summary", output, "--json").stdout)  # `summary()` would take every thread's output
     found = faults(script.stem, report)
     skipped = [line for line in result.stderr.splitlines() if line.startswith("skipping ")]
     launches = sum(kernel["launches"] for kernel in report["kernels"])
