@@ -17,7 +17,7 @@ from irscope.analysis.step.work import Work
 FEWEST_STEPS = 3
 FEWEST_SITES = 3  # a loop over fewer is a benchmark of one kernel
 _LEVELS_TRIED = 24
-_COVERED = 0.6  # of the launches, and half of the time, must lie in equal steps
+_COVERED = 0.6  # of the launches, and half of the time but for other copies, must lie in equal steps
 _LONG_LOOP = 0.95  # an inner loop that holds this much is longer than a model's layers are many
 _PICKS_TOKEN = re.compile(r"argmax|multinomial|sampling", re.IGNORECASE)
 
@@ -37,14 +37,17 @@ class Sites:
         trace = work.trace
         calls, inverse = np.unique(work.call, return_inverse=True)
         numbers: dict[object, int] = {}
-        of_call, self.model_calls = [], set[int]()
+        of_call, self.model_calls, self.copies = [], set[int](), set[int]()
         for call in map(trace.calls.__getitem__, calls.tolist()):
-            name, operation = trace.kernel_by_id[call.kernel].name, trace.operation(call)
+            kernel, operation = trace.kernel_by_id[call.kernel], trace.operation(call)
+            name = kernel.name
             what = (operation.name or name, operation.module, operation.phase, call.continues) if operation else name
             of_call.append(numbers.setdefault((what, call.caller, call.wrapper), len(numbers)))
             is_module = operation is not None and operation.module is not None and not call.continues
             if is_module or _PICKS_TOKEN.search(operation.name if operation else name):
                 self.model_calls.add(of_call[-1])
+            if kernel.kind == "copy":
+                self.copies.add(of_call[-1])
         self.of_launch: Times = np.array(of_call, np.int64)[inverse]
 
 
@@ -87,9 +90,11 @@ def _level(site: Times, weight: Times, counts: Times, count: int, sites: Sites) 
     cuts = cuts - int(np.argmin(np.append(same[::-1], False)))
     edges = np.append(cuts, min(cuts[-1] + usual, len(site)))
     regular = np.abs(np.diff(edges) - usual) <= usual // 20
-    time = np.diff(np.concatenate([[0], np.cumsum(weight)])[edges])
-    covered = float(np.diff(edges)[regular].sum() / len(site))
-    if covered < _COVERED or 2 * time[regular].sum() < weight.sum():
+    inside = np.zeros(len(site), bool)
+    inside[edges[0] : edges[-1]] = np.repeat(regular, np.diff(edges))
+    covered = float(inside.mean())
+    # Uploading the weights, or saving them, may take longer than all the steps of a short run.
+    if covered < _COVERED or weight[inside].sum() < weight[~inside & ~np.isin(site, list(sites.copies))].sum():
         return None
     once = set(np.flatnonzero(np.bincount(site[first:end]) == 1).tolist())
     is_model_call = len(once & sites.model_calls) > 0 and _runs_each_once(site[first:end], sites)

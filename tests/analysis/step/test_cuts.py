@@ -92,6 +92,24 @@ def test_a_layer_is_not_taken_for_a_step(named, steps):
     assert steps_of(machine, named).edges[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("Memcpy HtoD", "sum", ("launches", 10, 17)),
+        ("init", "Memcpy DtoH", None),
+        ("sum", "Memcpy DtoH", ("launches", 10, 17)),
+    ],
+)
+def test_a_loop_may_take_less_time_than_the_weights_copies_but_not_than_other_kernels(before, after, expected):
+    machine = Machine()
+    machine.launch(before, 2, US if before == "sum" else 80 * MS)
+    for _ in range(10):
+        machine.model(took=100 * US)
+        machine.launch("head", 40, 100 * US)
+    machine.launch(after, 50, US if after == "sum" else 80 * MS)
+    assert found(machine) == expected
+
+
 def test_slow_first_steps_are_warm_up():
     steps = steps_of(train(before=lambda machine, step: machine.span("host", 5, 900 * MS * (step < 3))))
     assert (steps.count, steps.warmup, steps.slowest) == (20, 3, None)
