@@ -22,7 +22,9 @@ Formula = tuple[tuple[Operand, str | None], ...]  # the product of cdiv(operand,
 
 
 class UnknownGrid(InputError):
-    pass
+    def __init__(self, grid: Sequence[int], names: str, example: str) -> None:
+        super().__init__(f"cannot tell how the caller's grid {grid} follows {names}; give it, as in --grid '{example}'")
+        self.names = names
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,7 @@ class Grids:
         names = " and ".join(rescaled or changed)
         example = f"cdiv({min(axis.bounds & self._integers.keys() - set(axis.scales), default='n')}, "
         example += f"{(rescaled or axis.scales or ['BLOCK'])[0]}),"
-        raise UnknownGrid(
-            f"cannot tell how the caller's grid {self._launch.grid} follows {names}; give it, as in --grid '{example}'"
-        )
+        raise UnknownGrid(self._launch.grid, names, example)
 
     def _fitting(self, formulas: Iterable[Formula], size: int) -> Iterator[Formula]:
         return (formula for formula in formulas if _evaluate(formula, self._integers) == size)

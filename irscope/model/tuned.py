@@ -11,6 +11,7 @@ from irscope.model.trials import Trial
 class TunedKernel:
     kernel: str
     name: str
+    variant: str
     time_ns: int | None = None  # of its launches that have the kept one's grid
     tried: int = 0
     best: Trial | None = None  # None unless a config was correct, and faster in two measurements

@@ -104,8 +104,9 @@ def print_cards(console: Console, cards: Iterable[Card], diff: StageDiff | None 
 
 def print_tuned(console: Console, tuned: Tuned) -> None:
     lines = list(_layout(console, whole=True).cards(tuned_cards(tuned)))
-    for words, code in ways_to_apply(tuned):
-        lines += [Line(), Line([(one_line(words), "plain")]), Line([(f"  {printable(code)}", "strong")])]
+    for words, codes in ways_to_apply(tuned):
+        lines += [Line(), Line([(one_line(words), "plain")])]
+        lines += [Line([(f"  {printable(code)}", "strong")]) for code in codes]
     _print(console, lines)
 
 

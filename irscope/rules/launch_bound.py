@@ -9,6 +9,10 @@ from irscope.rules.rule import RunRule
 from irscope.rules.step_findings import by_line, of_step, saw_the_host, stake_grew, step_finding
 
 WARNING_SHARE = 0.15  # nearly every step has a few late launches, and the cure is a large change
+_AROUND_GRAPHS = (
+    "CUDA graphs already replay most of them, so the time goes to the code between the replays. Capture more of the "
+    "step in one graph, or raise the batch size."
+)
 
 
 def check(facts: RunFacts) -> Iterator[Finding]:
@@ -17,10 +21,13 @@ def check(facts: RunFacts) -> Iterator[Finding]:
         return
     time, launches = sum(steps.late_launches.values()), round(steps.launches)
     place, _, _ = max(by_line(steps.late_launches), key=lambda line: line[1])
+    calls = facts.trace.calls
+    replayed = sum(usage.launches for call, usage in steps.calls.items() if calls[call].replayed)
+    advice = _AROUND_GRAPHS if 2 * replayed > steps.launches else "Use CUDA graphs, or give each launch more work."
     message = (
         f"The GPU finishes kernels faster than the host launches them, and idles for {of_step(steps, time)}. Its "
         f"{text.count(launches, 'launch runs', 'launches run')} for {text.duration(steps.busy_ns / launches)} on "
-        "average. Use CUDA graphs, or give each launch more work."
+        f"average. {advice}"
     )
     yield from step_finding(RULE.name, steps, time, place, message, WARNING_SHARE, launches=launches)
 

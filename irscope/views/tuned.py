@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from irscope import text
 from irscope.model.trials import Trial
@@ -14,33 +16,38 @@ _HIDDEN_SHARE = 0.8  # of the saved GPU time. If less of it reaches the step, th
 
 
 def tuned_cards(tuned: Tuned) -> list[Card]:
+    tuned = _told_apart(tuned)
     searched = [one for one in tuned.kernels if not one.skipped]
-    winners = [one for one in searched if one.best]
+    rows = [_row(one, one.best) for one in searched if one.best]
     tally = text.joined(
-        f"{len(winners)} of {text.count(len(searched), 'kernel')} faster",
+        f"{len(rows)} of {text.count(len(searched), 'kernel')} faster",
         f"{text.count(sum(one.tried for one in searched), 'config')} in {text.duration(tuned.duration_ns)}",
         _ENDINGS[tuned.ended],
     )
     time = Column(_period(tuned), "figure")
     heads = [*columns(kernel="name"), time, *columns(tried="figure", gain="figure", saves="figure", change="words")]
-    rows = [_row(one, one.best) for one in winners if one.best]
-    notes = [f"{one.name}: {note}" for one in searched for note in one.notes]
-    cards = [Card("tuned", "Tuned", filled(Table(heads, rows), *_without_winner(tuned), *notes), tally)]
-    if winners and tuned.saved_ns is not None:
+    cards = [Card("tuned", "Tuned", filled(Table(heads, rows), *_without_winner(tuned), *_notes(searched)), tally)]
+    if rows and tuned.saved_ns is not None:
         cards.append(_prediction(tuned, tuned.saved_ns))
     return cards
 
 
-def ways_to_apply(tuned: Tuned) -> list[tuple[str, str]]:
-    """Each is a sentence, and a line of code that must stay whole to be pasted."""
+def ways_to_apply(tuned: Tuned) -> list[tuple[str, list[str]]]:
+    """Each is a sentence, and lines of code that must stay whole to be pasted."""
     ways = []
     if tuned.load:
         dropped = f", without {text.count(tuned.dropped, 'stale entry', 'stale entries')}" if tuned.dropped else ""
-        ways.append((f"Wrote {tuned.output}{dropped}. Load it before the first compiled call:", tuned.load))
-    for one in tuned.kernels:
-        if one.config:
-            ways.append((f"For {one.name}, which was checked only at the kept launch's sizes:", one.config))
+        ways.append((f"Wrote {tuned.output}{dropped}. Load it before the first compiled call:", [tuned.load]))
+    if configs := [f"{one.config}  # {text.one_line(one.name)}" for one in _told_apart(tuned).kernels if one.config]:
+        ways.append(("For a kernel's autotuner or its launch. Each was checked only at the kept sizes:", configs))
     return ways
+
+
+def _told_apart(tuned: Tuned) -> Tuned:
+    """The variant is named only where two of these kernels share a name, since nearly each of Inductor's has one."""
+    names = Counter(one.name for one in tuned.kernels)
+    named = (replace(one, name=f"{one.name} {one.variant}") if names[one.name] > 1 else one for one in tuned.kernels)
+    return replace(tuned, kernels=tuple(named))
 
 
 def _period(tuned: Tuned) -> str:
@@ -70,6 +77,15 @@ def _without_winner(tuned: Tuned) -> Iterator[str]:
         first, *others = (one for one in tuned.kernels if one.skipped == reason)
         more = f" The same goes for {named(others)}." if others else ""
         yield f"{named([first])} was not tuned: {reason.rstrip('.')}.{more}"
+
+
+def _notes(kernels: Sequence[TunedKernel]) -> Iterator[str]:
+    names = defaultdict(list)
+    for one in kernels:
+        for note in one.notes:
+            names[note].append(one.name)
+    for note, (first, *others) in names.items():
+        yield f"{first} and {len(others)} more: {note}" if others else f"{first}: {note}"
 
 
 def _prediction(tuned: Tuned, saved_ns: int) -> Card:

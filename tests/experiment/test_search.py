@@ -15,6 +15,7 @@ from rich.console import Console
 from irscope.analysis.run import RunFacts
 from irscope.errors import InputError
 from irscope.experiment.changes import Change
+from irscope.experiment.grids import UnknownGrid
 from irscope.experiment.tuning import search, table, tune
 from irscope.experiment.tuning.space import Untunable, space_of
 from irscope.model import TableEntry
@@ -251,7 +252,29 @@ def test_a_handwritten_kernel_gets_a_whole_config(run):
     tuned = run(Session((launch, bowl(BLOCK_M=256, GROUP=8, HEAD_DIM=32, num_warps=8))))
     config = "triton.Config({'BLOCK_M': 256, 'GROUP': 8}, num_warps=8, num_stages=1)"
     assert (tuned.kernels[0].config, tuned.output) == (config, None)
-    assert f"\n  {config}\n" in printed(tuned)
+    assert f"\n  {config}  # matmul\n" in printed(tuned)
+
+
+def test_kernels_whose_grid_is_unknown_share_a_note_that_names_the_command_with_that_flag(run, monkeypatch):
+    def compile_warps(subject, change, quick=False):
+        if "BLOCK" in change.values:
+            raise UnknownGrid((7, 1, 1), "BLOCK", "cdiv(n, BLOCK),")
+        return compiled(subject, change, quick)
+
+    compiled = Subject.compile
+    monkeypatch.setattr(Subject, "compile", compile_warps)
+    tuned = run(Session(*((kept(name, {"BLOCK": 64}, heuristic=None), bowl(num_warps=8)) for name in "abc")))
+    assert [one.best.changes for one in tuned.kernels] == [{"num_warps": 8}] * 3
+    words = " ".join(printed(tuned).split())
+    assert words.count("--grid") == 1
+    assert "2 more: Some changes were not tried: the grid may depend on BLOCK, so that takes `irscope try" in words
+
+
+def test_two_variants_of_one_kernel_are_told_apart(run):
+    tuned = run(Session(*((kept(name, {"BLOCK": 64}, heuristic=None), bowl(num_warps=8)) for name in "ab")))
+    twins = [replace(one, name="rope", variant=f"BACKWARD={one.name == 'a'}") for one in tuned.kernels]
+    words = printed(replace(tuned, kernels=twins))
+    assert words.count("rope BACKWARD=True") == words.count("rope BACKWARD=False") == 2
 
 
 def ends(launch, pipelines=False):

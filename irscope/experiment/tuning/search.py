@@ -13,6 +13,7 @@ from irscope.errors import InputError
 from irscope.experiment import timing
 from irscope.experiment.builds import Build
 from irscope.experiment.changes import Change
+from irscope.experiment.grids import UnknownGrid
 from irscope.experiment.session import Subject
 from irscope.experiment.tuning.climb import Climb
 from irscope.experiment.tuning.space import Point
@@ -93,7 +94,9 @@ class Search:
         try:
             future = target.subject.compile(Change(target.climb.space.changes(point)), quick=True)
             self._pending[future] = stake, target, point
-        except InputError as error:  # such as a grid that cannot follow this knob
+        except UnknownGrid as error:
+            target.refusal = f"the grid may depend on {error.names}, so that takes `irscope try --grid`"
+        except InputError as error:
             target.refusal = str(error)
         return True
 

@@ -43,7 +43,7 @@ class Tuner:
                 self._targets.append(self._target(subject.result()))
             except (Untunable, InputError) as error:
                 spent = self._facts.steps.time_ns(kernel) if self._facts.steps.main else kernel.totals.time_ns
-                self._skipped.append(TunedKernel(kernel.id, kernel.name, spent, skipped=str(error)))
+                self._skipped.append(replace(self._named(kernel), time_ns=spent, skipped=str(error)))
         if not self._targets:
             raise InputError(f"cannot tune {self._skipped[0].name}: {self._skipped[0].skipped}")
         if self._session.gpu is None:
@@ -89,17 +89,19 @@ class Tuner:
         timed = ((index, spent / launches) for index, (launches, spent) in self._calls(target).items() if spent)
         return {index: min(alone, each * (1 - 1 / trial.speedup)) for index, each in timed}
 
+    def _named(self, kernel: Kernel) -> TunedKernel:
+        return TunedKernel(kernel.id, kernel.name, self._facts.names.variant(kernel))
+
     def _kernel(self, target: Target) -> TunedKernel:
         subject, launch, calls = target.subject, target.subject.kept.launch, self._calls(target)
         is_timed = subject.kernel.totals.time_ns is not None
-        found = TunedKernel(
-            kernel=subject.kernel.id,
-            name=subject.kernel.name,
+        found = replace(
+            self._named(subject.kernel),
             time_ns=round(sum(spent or 0 for _, spent in calls.values())) if is_timed else None,
             tried=target.tried,
             saved_ns=round(sum(calls[at][0] * ns for at, ns in self._shorter(target).items())) if is_timed else None,
             skipped=None if target.winner else target.failure,
-            notes=(f"Some changes were not tried: {target.refusal}",) if target.refusal else (),
+            notes=(f"Some changes were not tried: {target.refusal}.",) if target.refusal else (),
         )
         if not target.winner:
             return found

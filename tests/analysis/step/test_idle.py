@@ -53,6 +53,17 @@ def test_short_kernels_are_launch_bound_and_a_sync_among_them_is_not_to_blame():
     assert [rule for rule, _ in warnings(train(took=3 * US, after=log).trace())] == ["launch-bound"]
 
 
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_step_that_cuda_graphs_replay_is_not_told_to_use_them(replayed):
+    machine = Machine()
+    for _ in range(20):
+        machine.launch("fill", 5, 3 * US)
+        for line in range(10, 40):
+            machine.launch("mm", line, 3 * US, replayed=replayed)
+    [finding] = [one for one in Review(machine.trace()).findings.all if one.rule == "launch-bound"]
+    assert ("Use CUDA graphs" in finding.message, "already replay" in finding.message) == (not replayed, replayed)
+
+
 @pytest.mark.parametrize("took", [MS, 30 * US])
 def test_launches_that_are_late_only_after_a_sync_are_its_fault(took):
     def clip(machine, _):
