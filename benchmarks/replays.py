@@ -1,8 +1,9 @@
 """Keeps every Triton kernel of the examples and of some real workloads, and runs the repro.py of each.
 
-python -m benchmarks.replays [--logs FOLDER] [--seconds 300] [WORKLOAD…]
+python -m benchmarks.replays [--logs FOLDER] [--seconds 600] [WORKLOAD…]
 
-It needs a GPU, `transformers` and `liger-kernel`. The workloads run side by side, and take about 3 minutes on 16 cores.
+It needs a GPU, `transformers` and `liger-kernel`. The workloads warm their caches side by side. Each is then traced and
+replayed with the GPU to itself. That takes about 5 minutes on 16 cores.
 """
 
 import argparse
@@ -36,7 +37,6 @@ SCRIPTS = {
     "kinds": ["tests/scripts/kept/kept.py"],
     "odd": ["tests/scripts/kept/odd.py"],
 }
-AGAIN = {"forms": "*", "liger": "top:3"}  # what a second run keeps, on warm caches
 LONG_US, NEAR = 10, 0.15
 PRINTING = ("kinds", "odd")  # these print their results, which --keep must leave as they are
 
@@ -52,10 +52,11 @@ class Workload:
         variables = {"PYTHONPATH": search_path, "TORCHINDUCTOR_COMPILE_THREADS": threads, "CUDA_HOME": "/nonexistent"}
         variables |= {**caches(self.folder), "IRSCOPE_DEBUG": 1, "OMP_NUM_THREADS": 2}
         self.environment = {**os.environ, **{key: str(value) for key, value in variables.items()}}
-        self.rows = {}
+        self.rows = []
 
-    def run(self, label, *command):
-        with (self.logs / f"{label}.log").open("a") as log:
+    def run(self, mode, *launcher):
+        command = [*launcher, WORKLOADS / "locked.py", self.logs / "lock", mode, *SCRIPTS[self.name]]
+        with (self.logs / f"{self.name}.log").open("a") as log:
             options = {"cwd": ROOT, "env": self.environment, "stdout": subprocess.PIPE, "stderr": log}
             seconds = f"{max(self.deadline - time.monotonic(), 0.1):.1f}"
             # Unlike subprocess's own timeout, this one also ends the traced script.
@@ -71,10 +72,8 @@ class Workload:
             runner = subprocess.Popen(command, cwd=self.folder, env=alone, **pipes)
         traced = []
         try:
-            for label, pattern in [(self.name, "top:999"), (f"{self.name}-warm", AGAIN.get(self.name))]:
-                if pattern:
-                    traced += (kept := self.keep(label, pattern))
-                    print(json.dumps([str(folder) for _, _, folder, _ in kept]), file=runner.stdin, flush=True)
+            traced = self.keep()
+            print(json.dumps([str(folder) for _, _, folder, _ in traced]), file=runner.stdin, flush=True)
             runner.stdin.close()
             runner.wait(max(self.deadline - time.monotonic(), 0.1))
         except Exception:
@@ -87,28 +86,25 @@ class Workload:
         print(f"{self.name}: done with {self.deadline - time.monotonic():.0f} s to spare", flush=True)
         return self.rows
 
-    def keep(self, label, pattern):
-        path = self.logs / f"{label}.irscope"
-        result = self.run(
-            label, *IRSCOPE, "trace", "--op-map", "none", "--keep", pattern, "-o", path, *SCRIPTS[self.name]
-        )
+    def keep(self):
+        path = self.logs / f"{self.name}.irscope"
+        plain = self.run("shared", sys.executable)
+        result = self.run("alone", *IRSCOPE, "trace", "--op-map", "none", "--keep", "top:999", "-o", path)
         if self.name in PRINTING:
-            plain = self.run(label, sys.executable, *SCRIPTS[self.name])
-            print(f"{label}: its results are {'the same' if plain.stdout == result.stdout else 'CHANGED'} by --keep")
+            print(f"{self.name}: --keep {'leaves' if plain.stdout == result.stdout else 'CHANGES'} its results")
         trace, kept = load(path), []
         ran = [one for one in trace.kernels if one.origin in ("triton", "inductor") and one.totals.launches]
         ran.sort(key=lambda one: -(one.totals.time_ns or 0))
-        self.rows[label] = []
-        for kernel in ran[: int(pattern.partition(":")[2] or len(ran))]:
-            self.rows[label].append(row := {"name": kernel.name, "id": kernel.id})
+        for kernel in ran:
+            self.rows.append(row := {"name": kernel.name, "id": kernel.id})
             try:
-                launch = write_repro(open_kept(path, trace.run, kernel), self.folder / label / kernel.id, noise=False)
+                launch = write_repro(open_kept(path, trace.run, kernel), self.folder / kernel.id, noise=False)
             except InputError:
                 row["outputs"] = "not kept"
                 continue
             row |= {"nth": launch.nth, "grid": launch.grid_from, "run_us": launch.time_ns and launch.time_ns / 1000}
-            kept.append((trace, kernel, self.folder / label / kernel.id, row))
-        print(f"{label}: traced with {self.deadline - time.monotonic():.0f} s to spare", flush=True)
+            kept.append((trace, kernel, self.folder / kernel.id, row))
+        print(f"{self.name}: traced with {self.deadline - time.monotonic():.0f} s to spare", flush=True)
         return kept
 
 
@@ -156,7 +152,7 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=Path, help="a folder for the traces, the kept launches and all output")
-    parser.add_argument("--seconds", type=float, default=300, help="whatever is not done by then is left out")
+    parser.add_argument("--seconds", type=float, default=600, help="whatever is not done by then is left out")
     parser.add_argument("workloads", nargs="*", default=list(SCRIPTS))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(SCRIPTS)) as pool:
@@ -164,7 +160,7 @@ def main():
         logs.mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + options.seconds
         workloads = [Workload(name, Path(scratch), logs, deadline) for name in options.workloads]
-        report({label: rows for found in pool.map(Workload.measure, workloads) for label, rows in found.items()})
+        report(dict(zip(options.workloads, pool.map(Workload.measure, workloads))))
 
 
 if __name__ == "__main__":
