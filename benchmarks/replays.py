@@ -38,6 +38,7 @@ SCRIPTS = {
     "odd": ["tests/scripts/kept/odd.py"],
 }
 LONG_US, NEAR = 10, 0.15
+CACHES = ("warm", "fed", "cold")
 PRINTING = ("kinds", "odd")  # these print their results, which --keep must leave as they are
 
 
@@ -133,16 +134,16 @@ def report(results):
             [row for row in rows if (row.get("run_us") or 0) > LONG_US],
         )
         counts = [len(rows), outputs.count("equal"), outputs.count("equal within tolerance")]
-        near = [sum(is_near(row, *which) for row in long) for which in (["warm"], ["cold"], ["warm", "cold"])]
+        near = [sum(is_near(row, *which) for row in long) for which in (*zip(CACHES), CACHES)]
         return *counts, sum(bool(row.get("same_sass")) for row in rows), len(long), *near
 
     every = [row for rows in results.values() for row in rows]
     headings = ["Workload", "Kernels", "Same bytes", "Within tolerance", "Same SASS", f"Over {LONG_US} µs"]
-    headings += [f"Within {NEAR:.0%}: warm", "cold", "either"]
+    headings += [f"Within {NEAR:.0%}: warm", "fed", "cold", "any"]
     print_table(headings, [(name, *figures(rows)) for name, rows in {**results, "all": every}.items()])
     for name, rows in results.items():
         for row in rows:
-            is_far = (row.get("run_us") or 0) > LONG_US and not is_near(row, "warm", "cold")
+            is_far = (row.get("run_us") or 0) > LONG_US and not is_near(row, *CACHES)
             if is_far or not (
                 row.get("outputs", "").startswith("equal") and row.get("same_sass") and row.get("writes")
             ):

@@ -42,8 +42,8 @@ def reproduce(folder):
     before = [one.clone() for one in scope["memory"]]
     scope["run"]()
     writes = not all(map(torch.equal, before, scope["memory"]))
-    outputs, warm, cold = (line.partition(": ")[2] for line in printed.getvalue().splitlines())
-    times = {name: float(said.split()[0]) for name, said in (("warm", warm), ("cold", cold)) if said != "unknown"}
+    outputs, *said = (line.partition(": ")[2] for line in printed.getvalue().splitlines())
+    times = {name: float(one.split()[0]) for name, one in zip(("warm", "fed", "cold"), said) if one != "unknown"}
     return {"outputs": outputs, "writes": writes, **times}
 
 

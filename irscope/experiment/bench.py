@@ -175,8 +175,7 @@ class Bench:
             for key in list(keys) * (rounds + 1):
                 for index in data.updated:
                     data.memory[index].copy_(data.launch.inputs[index])
-                if cache != "warm":
-                    self.empty_cache(cache)
+                self.set_cache(cache, data)
                 self._loaded[key][2]()
             torch.cuda.synchronize()
 
@@ -188,10 +187,12 @@ class Bench:
             self._margin *= 4
         raise RuntimeError("the GPU's timestamps cannot be read; is another profiler attached?")
 
-    def empty_cache(self, cache: Cache) -> None:
-        if cache == "dirty":
+    def set_cache(self, cache: Cache, data: _Data) -> None:
+        if cache == "fed":
+            data.launch.feed(data.memory)
+        elif cache == "dirty":
             self._filler.zero_()
-        else:
+        elif cache == "cold":
             self._filler.max()
 
     @cached_property

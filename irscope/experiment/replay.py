@@ -84,6 +84,12 @@ class Launch:
             else:
                 target.copy_(source)
 
+    def feed(self, memory: Sequence[Any]) -> None:
+        """Writes what the launch reads once more, so that the L2 cache is as the kernel before would leave it."""
+        for storage, one in zip(self.record["storages"], memory):
+            if not (storage["write_only"] or storage["on_host"]):
+                one.bitwise_or_(0)
+
     # Arguments
 
     def views(self) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -187,9 +193,9 @@ class Launch:
                 found[path] = _worst_error(new, right, old, self.record["storages"][index]["write_only"])
         return found
 
-    def time_us(self, run: Callable[[], object], memory: Sequence[Any], cold: bool, repeats: int = 20) -> float | None:
-        """The median time on the GPU, from restored inputs. `cold` empties the L2 cache first."""
-        filler = torch.empty(256 << 20 if cold else 0, dtype=torch.uint8, device="cuda")
+    def time_us(self, run: Callable[[], object], memory: Sequence[Any], cache: str, repeats: int = 20) -> float | None:
+        """The median time on the GPU, from restored inputs. The L2 `cache` is `warm`, `fed` or `cold`."""
+        filler = torch.empty(256 << 20 if cache == "cold" else 0, dtype=torch.uint8, device="cuda")
         self.restore(memory)
         run()
         # Copying any more than the launch reads and changes would push its inputs out of the cache.
@@ -201,6 +207,8 @@ class Launch:
                 for _ in range(count):
                     for now, old in updated:
                         now.copy_(old)
+                    if cache == "fed":
+                        self.feed(memory)
                     if count == repeats:
                         filler.zero_()
                     run()

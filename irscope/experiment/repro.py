@@ -44,9 +44,9 @@ run()
 
 {check}
 
-for cache in ("warm", "cold"):
-    time = launch.time_us(run, memory, cold=cache == "cold")
-    print(f"time with a {{cache}} cache:", "unknown" if time is None else f"{{time:.2f}} us")
+for cache, state in {{"warm": "a warm cache", "fed": "inputs just written", "cold": "a cold cache"}}.items():
+    time = launch.time_us(run, memory, cache)
+    print(f"time with {{state}}:", "unknown" if time is None else f"{{time:.2f}} us")
 sys.exit({status})
 '''
 _CHECK = """\

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["faster", "slower", "same", "incorrect", "failed", "untimed"]
-# What the L2 cache holds when a timed launch starts: its own data, other data that was read, or that was written.
-Cache = Literal["warm", "cold", "dirty"]
+# What the L2 cache holds when a timed launch starts: what its last launch left, its inputs as the kernel before it
+# would have written them, other data that was read, or other data that was written.
+Cache = Literal["warm", "fed", "cold", "dirty"]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ TONES: dict[Verdict, Tone] = {
 }
 _CACHES: dict[Cache, str] = {
     "warm": "a warm L2 cache",
+    "fed": "its inputs just written to the L2 cache",
     "cold": "a cold L2 cache",
     "dirty": "an L2 cache full of other writes",
 }

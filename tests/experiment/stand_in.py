@@ -34,7 +34,7 @@ def _with_language(self, function, *args, **kwargs):
 
 triton.JITFunction.__init__ = _with_language
 
-CACHE_NS = {"warm": 0, "cold": 4000, "dirty": 8000}
+CACHE_NS = {"warm": 0, "fed": 2000, "cold": 4000, "dirty": 8000}
 
 
 def _cost(values):
@@ -65,12 +65,15 @@ class StandIn(worker.Requests):
                 run()
             else:  # the interpreter is too slow to run every timed launch
                 self._launched.append(round((_cost(job.values) + CACHE_NS[self._cache]) * self._noise.gauss(1, 0.01)))
-            self._cache = "warm"
 
         self._loaded[key] = data, name, launch
 
-    def empty_cache(self, cache):
+    def set_cache(self, cache, data):
         self._cache = cache
+        if cache == "fed":  # the others fill 64 MiB
+            before = [one.clone() for one in data.memory]
+            super().set_cache(cache, data)
+            assert all(one.equal(other) for one, other in zip(before, data.memory))
 
     def durations(self, work, names):
         launched = self._launched = [] if names else None

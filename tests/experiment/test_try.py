@@ -100,6 +100,13 @@ def test_verdicts_follow_the_clock_and_the_trace_holds_their_times(subject, tmp_
     assert "warm L2 cache" in printed and "alone, but took 5.00 µs in the run" in printed and "gpu-idle" not in printed
 
 
+def test_a_launch_that_was_fed_by_the_kernel_before_it_is_timed_so(subject):
+    scale = subject("scale")
+    scale.kept = replace(scale.kept, launch=replace(scale.kept.launch, time_ns=12_100))
+    [trial] = tried(scale, Change())
+    assert (scale.cache, trial.verdict, trial.median_ns) == ("fed", "same", pytest.approx(12_000, rel=0.02))
+
+
 def test_work_left_undone_is_incorrect_although_the_buffer_held_the_answer(subject):
     sums = subject("row_sums")
     whole, half = tried(sums, Change({"ROWS": 32}), Change({"num_warps": 8}, grid="cdiv(rows, ROWS) // 2,"))
