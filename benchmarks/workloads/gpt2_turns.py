@@ -1,4 +1,4 @@
-"""Times steps of a compiled GPT-2 of two layers, for the `debug` benchmark. It is asked as timed_steps.py is."""
+"""Times a compiled GPT-2 for the `debug` benchmark, and is asked as timed_steps.py is: gpt2_turns.py LAYERS"""
 
 import sys
 import time
@@ -15,7 +15,7 @@ def answer(steps: int) -> None:
     print("answer", (time.perf_counter() - started) / steps, flush=True)
 
 
-step = training_step(layers=2)
+step = training_step(layers=int(sys.argv[1]))
 answer(2)
 for request in sys.stdin:
     answer(int(request))

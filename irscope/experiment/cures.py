@@ -60,8 +60,7 @@ class ReadyTrial:
         compiled, driver = self.compiled, triton.runtime.driver.active
         stream = driver.get_current_stream(driver.get_current_device())
         head = (*self.grid, stream, compiled.function, compiled.packed_metadata, None, None, None)
-        is_inductors = self.launch.record["inductor"] and compiled.name.startswith("triton_")
-        kind: WorkKind = "inductor" if is_inductors else "handwritten"
+        kind: WorkKind = "inductor" if self.launch.is_inductors else "handwritten"
         launch = TritonLaunch("", kind, compiled, list(self.arguments), (*head, *self.arguments.values()))
         try:
             fault = bounds.find_fault(launch)

@@ -43,6 +43,7 @@ class Launch:
         self.function = getattr(kernel, self.record["function"])
         self.options: dict[str, Any] = self.record["options"]
         self.grid: tuple[int, ...] = tuple(self.record["grid"])
+        self.is_inductors = bool(self.record["inductor"]) and self.record["name"].startswith("triton_")
 
     # Memory
 
@@ -78,11 +79,22 @@ class Launch:
         return memory
 
     def padded_memory(self) -> list[Any]:
-        """Make a copy of the inputs with room around each storage, where an access that strays does no harm."""
-        wholes = (stored.new_full((len(stored) + 2 * _MARGIN,), UNWRITTEN) for stored in self.inputs)
-        memory = [whole[_MARGIN:-_MARGIN] for whole in wholes]
-        self.restore(memory)
-        return memory
+        """Give each tensor memory of its own with room around it, where an access that strays does no harm."""
+        parts: dict[tuple[int, int, int], int] = {}
+        for path, view in self.views():
+            size, start, end = _dtype(view).itemsize, 0, len(self.inputs[view["storage"]])
+            span = 1 + sum((length - 1) * stride for length, stride in zip(view["shape"], view["strides"]))
+            # Inductor, a descriptor and a pointer to one element may reach the rest of the storage.
+            if span > 1 and 0 not in view["shape"] and not (self.is_inductors or path.endswith(".base")):
+                start, end = view["offset"] * size, (view["offset"] + span) * size
+            index = parts.setdefault((view["storage"], start, end), len(parts))
+            view.update(storage=index, offset=view["offset"] - start // size)
+        self.inputs = [self.inputs[storage][start:end] for storage, start, end in parts]
+        self.record["storages"] = [self.record["storages"][storage] for storage, _, _ in parts]
+        margins = [_MARGIN + start % 256 for _, start, _ in parts]  # so that each is aligned as it was
+        return [
+            stored.new_empty(len(stored) + 2 * margin)[margin:-margin] for stored, margin in zip(self.inputs, margins)
+        ]
 
     def restore(self, memory: Sequence[Any], mark_unwritten: bool = False) -> None:
         """Copy the inputs into `memory`.
@@ -215,10 +227,15 @@ class Launch:
             for stored in memory:
                 stored._base.fill_(fill)
             self.restore(memory)
-            run()
+            try:
+                run()
+                torch.cuda.synchronize()
+            except torch.AcceleratorError as error:
+                return [f"it goes so far that the GPU fails, with {str(error).splitlines()[0]}"]
             outcomes.append([stored.clone() for stored in memory])
             for index, stored in enumerate(memory):
-                if (stored._base[:_MARGIN] != fill).any() or (stored._base[-_MARGIN:] != fill).any():
+                margin = stored.storage_offset()
+                if (stored._base[:margin] != fill).any() or (stored._base[-margin:] != fill).any():
                     strays[f"it writes outside {names[index]}"] = None
         differing = (names[index] for index, pair in enumerate(zip(*outcomes)) if not torch.equal(*pair))
         return list(strays) or [f"{name} changes with the memory outside the tensors" for name in differing]

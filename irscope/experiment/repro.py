@@ -54,7 +54,6 @@ _FAULT_CHECKS = {
 wrong = launch.non_finite(run, memory)
 print("NaNs and infinities written:", wrong or "none")""",
     "bounds": """
-# An access that strays past the padding ends this process with a CUDA error.
 wrong = launch.strays(run, memory)
 print("outside its tensors:", "; ".join(wrong) or "no write, and no read that changes an output")""",
 }

@@ -42,6 +42,10 @@ def _making(placed: PlacedFault) -> str:
     if cause == "unchecked":
         reader = f"{work} read" if name else "the loss held"
         return f"{reader} {value} that no checked launch had written. An unchecked kernel, step or rank made it."
+    if cause == "unwritten" and fault.facts.get("is_output"):
+        return f"{work} left part of its output unwritten, and that memory held {value}."
+    if cause == "unwritten":
+        return f"{work} read {value} in memory that was never written, such as that of `torch.empty`."
     if cause == "constant":
         return f"{work} wrote {value} as a constant, as for a mask."
     operands = _operands(fault)
@@ -101,7 +105,8 @@ RULE = RunRule(
     example="h = torch.sqrt(h + floor)  # floor has been annealed below zero",
     fix="Keep the op's operands inside its domain: clamp before `sqrt` and `log`, add an epsilon to a divisor, "
     "subtract the maximum before `exp`, and use f32 or bf16 where f16 overflows. In backward, clamp the input of the "
-    "forward line, since a `where` after it does not stop a NaN gradient. Leave each row of a mask one position.",
+    "forward line, since a `where` after it does not stop a NaN gradient. Leave each row of a mask one position. "
+    "Where memory was never written, allocate it with `torch.zeros`.",
     check=check,
     can_check=partial(was_checked, check="nan"),
 )

@@ -27,17 +27,20 @@ def _sentence(fault: Fault, kernel: str) -> str:
     access = f"{'an' if fault.op == 'atomic' else 'a'} {fault.op}{kernel} through {through}"
     if not isinstance(outside, int) or (not argument and abs(outside) > _FAR_BYTES):
         return f"{access} is far from {'its tensor' if argument else 'any live allocation'}, in program {program}."
-    width, storage = (int(fault.facts.get(name) or 0) for name in ("element_bytes", "storage_bytes"))
+    width, size = (int(fault.facts.get(name) or 0) for name in ("element_bytes", "tensor_bytes"))
     distance = f"{text.count(-(-abs(outside) // max(width, 1)), 'element')} ({text.size(abs(outside))})"
     side = "past the end" if outside > 0 else "before the start"
-    whole = f"its tensor's storage of {text.count(storage // max(width, 1), 'element')}"
-    whole = whole if argument else f"the nearest live allocation, of {text.size(storage)}"
-    return f"{access} reaches {distance} {side} of {whole}, in program {program}."
+    whole = f"its tensor of {text.count(size // max(width, 1), 'element')}"
+    whole = whole if argument else f"the nearest live allocation, of {text.size(size)}"
+    view = " That tensor is a view, and the access lands in the rest of its storage." * bool(
+        fault.facts.get("is_in_storage")
+    )
+    return f"{access} reaches {distance} {side} of {whole}, in program {program}.{view}"
 
 
 RULE = RunRule(
     name="out-of-bounds",
-    what="`irscope debug` found a load, a store or an atomic of a Triton kernel outside the storage of the tensor that "
+    what="`irscope debug` found a load, a store or an atomic of a Triton kernel outside the tensor that "
     "its pointer came from. The finding gives the line, the argument, the program that went farthest, and how far. "
     "The run stopped before the kernel was launched.",
     why="torch's allocator puts tensors side by side, so a small overrun reads or overwrites a neighbour and raises no "

@@ -13,8 +13,10 @@ STRAYS = {
     "no mask": ["store", "y", 32, [2]],
     "before": ["load", "x", -8, [0]],
     "far": ["load", "x", 1 << 32, [2]],
-    "within a view's storage": None,
-    "past a view's storage": ["store", "y", 4, [2]],
+    "into the next slice": ["store", "y", 32, [2]],
+    "from the slice before": ["load", "x", -4, [0]],
+    "store beside unused neighbours": ["store", "y", 4, [0]],
+    "past that element's storage": ["store", "y", 4, [2]],
     "loop": ["load", "x", 64, [0, 1]],
     "branch": ["atomic", "y", 4, [0]],
     "casts": ["store", "pair.1", 2, [0]],
@@ -48,7 +50,7 @@ def test_the_guards_and_the_evaluator_on_small_kernels():
     printed = json.loads(result.stdout)
 
     healthy = [name for name in printed["strays"] if name.startswith("healthy")]
-    assert len(healthy) == 9
+    assert len(healthy) == 12
     assert printed["strays"] == dict.fromkeys(healthy) | STRAYS
     assert printed["discarded"] == [True, False]
     assert printed["table"] == [[], [[1, 32]]]

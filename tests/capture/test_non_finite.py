@@ -1,17 +1,22 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
-from tests.support import ROOT, irscope, line_of, summary
+from tests.support import ROOT, environment, irscope, line_of, summary
 
 SCRIPT = ROOT / "tests/scripts/non_finite.py"
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sm_90", "gpu"])
+def run(request, tmp_path_factory):
+    if request.param == "gpu" and not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("needs a GPU")
     trace = tmp_path_factory.mktemp("non_finite") / "run.irscope"
-    printed = irscope("debug", "--only", "nan", "--target", "sm_90", "-o", trace, SCRIPT, status=1).stdout
+    printed = irscope("debug", "--only", "nan", "--target", request.param, "-o", trace, SCRIPT, status=1).stdout
     return trace, printed, json.loads(printed.splitlines()[0])
 
 
@@ -37,10 +42,19 @@ def run(tmp_path_factory):
         ("division_by_zero_under_scaler", "aten::div", [65536, 0], "inf", "computed", "0", "host"),
         ("kernel_in_place", "sqrt", [-0.25], "nan", "computed", "2", "host"),
         ("kernel_in_a_custom_operator", "sqrt", [-9], "nan", "computed", "1", "host"),
+        ("operands_overwritten_later", "aten::log", [-1], "nan", "computed", "1", "host"),
+        ("kernel_whose_buffers_are_reused", "sqrt", [-9], "nan", "computed", "1", "host"),
+        ("resized_output", "aten::log", [-2], "nan", "computed", "1", "host"),
+        ("kernel_skips_an_element", None, [], "nan", "unwritten", "1", "loss"),
+        ("unwritten_factor", "aten::mul", [], "nan", "unwritten", "1", "loss"),
+        ("unwritten_total", "aten::add_", [], "nan", "unwritten", "0", "loss"),
+        ("kernel_beside_unwritten_memory", "sqrt", [-9], "nan", "computed", "6", "host"),
+        ("in_place_once_written_in_parts", "aten::log_", [], "nan", "computed", "1", "host"),
+        ("product_onto_unwritten_memory", "aten::addmm", [], "inf", "computed", "0_0", "host"),
     ],
 )
 def test_the_work_that_made_the_value_is_named(run, case, maker, operands, value, cause, element, reached):
-    fault = run[2][case]
+    fault = run[2]["at once"][case]
     assert (fault["op"] or fault["operator"], list(fault["values"].values())) == (maker, operands)
     assert [fault["facts"][name] for name in ("value", "cause", "element", "reached")] == [
         value,
@@ -51,9 +65,23 @@ def test_the_work_that_made_the_value_is_named(run, case, maker, operands, value
 
 
 def test_harmless_values_are_no_faults(run):
-    healthy = {name: fault for name, fault in run[2].items() if name.startswith("healthy_")}
+    healthy = {name: fault for name, fault in run[2]["at once"].items() if name.startswith("healthy_")}
     assert len(healthy) == SCRIPT.read_text().count("def healthy_")
     assert healthy == dict.fromkeys(healthy)
+
+
+def test_the_answers_are_the_same_when_the_gpu_is_behind(run):
+    assert run[2]["behind"] == run[2]["at once"]
+
+
+def test_the_scan_sees_a_view_from_its_first_element_to_its_last(run):
+    assert run[2]["misjudged"] == []
+
+
+def test_the_scans_kernel_in_the_interpreter():
+    command = [sys.executable, SCRIPT.with_name("interpreted_scan.py")]
+    result = subprocess.run(command, env=environment(TRITON_INTERPRET="1"), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_fault_in_backward_stops_the_run_at_its_forward_line(run):

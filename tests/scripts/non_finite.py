@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 import irscope
+from irscope.capture.debugging import scans
 from irscope.capture.debugging.checker import CHECKER
 
 CASES = []
@@ -21,6 +22,14 @@ case = CASES.append
 
 def gpu(*numbers, **options):
     return torch.tensor(numbers, device="cuda", **options)
+
+
+def unwritten(count):
+    """In deterministic mode, `torch.empty` holds the NaNs that an earlier tensor might have left."""
+    torch.use_deterministic_algorithms(True)
+    tensor = torch.empty(count, device="cuda")
+    torch.use_deterministic_algorithms(False)
+    return tensor
 
 
 def train(loss_of, optimizer=torch.optim.SGD, start=(1.0, 4.0), **options):
@@ -48,6 +57,13 @@ def root(x, y, n, floor, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
     value = tl.sqrt(tl.load(x + at, at < n, other=-1.0) + floor)
     tl.store(y + at, tl.where(at == 3, -float("inf"), value), at < n)
+
+
+@triton.jit
+def shifted_root(x, y, start, end, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    inside = (at >= start) & (at < end)
+    tl.store(y + at, tl.sqrt(tl.load(x + at, inside, other=1.0)), inside)
 
 
 @torch.library.custom_op("scripts::root", mutates_args=())
@@ -161,6 +177,71 @@ def kernel_in_a_custom_operator():
 
 
 @case
+def operands_overwritten_later():
+    values, chosen = gpu(4.0, -1.0), gpu(True, True)
+    result = torch.where(chosen, values.log(), gpu(-4.0, -4.0).sqrt())
+    values.fill_(1)
+    chosen.fill_(False)
+    result.cpu()
+
+
+@case
+def kernel_whose_buffers_are_reused():
+    values, roots = gpu(4.0, -9.0), gpu(0.0, 0.0)
+    root[(1,)](values, roots, 2, 0.0, 8)
+    result = roots * 2
+    root[(1,)](gpu(1.0, 1.0), values, 2, 0.0, 8)
+    root[(1,)](values, roots, 2, 0.0, 8)
+    result.cpu()
+
+
+@case
+def resized_output():
+    torch.log(gpu(1.0, -2.0), out=gpu()).cpu()
+
+
+@case
+def kernel_skips_an_element():
+    root[(1,)](gpu(1.0, 4.0), roots := unwritten(2), 1, 0.0, 8)
+    train(lambda weight: weight * roots)
+
+
+@case
+def unwritten_factor():
+    factors = unwritten(2)
+    factors[:1] = 1
+    train(lambda weight: weight * factors)
+
+
+@case
+def unwritten_total():
+    total = unwritten(2)
+    total.add_(1)
+    train(lambda weight: weight * total)
+
+
+@case
+def kernel_beside_unwritten_memory():
+    values, roots = unwritten(8), unwritten(8)
+    values[5:7] = gpu(4.0, -9.0)
+    shifted_root[(1,)](values, roots, 5, 7, 8)
+    roots.cpu()
+
+
+@case
+def in_place_once_written_in_parts():
+    values = unwritten(2)
+    values[:1], values[1:] = 1, -1
+    values.log_().cpu()
+
+
+@case
+def product_onto_unwritten_memory():
+    column = gpu(1e30, 1.0)[:, None]
+    torch.addmm(unwritten(2), column, column.T, beta=0).cpu()
+
+
+@case
 def healthy_masks():
     allowed = gpu(1.0, 0.0)
     for mask in (allowed.log(), torch.where(allowed > 0, 0.0, -math.inf), gpu(0.0, -3e38) * 2):
@@ -193,12 +274,13 @@ def healthy_cleaning():
 
 @case
 def healthy_unwritten():
-    torch.full((64,), math.nan, device="cuda")
-    irscope.step()
-    buffer = torch.empty(64, device="cuda")
+    buffer = unwritten(64)
     root[(1,)](gpu(1.0, 4.0, 9.0, 16.0, 25.0), buffer, 5, 0.0, 8)
     assert buffer.cpu()[3] == -math.inf
-    buffer.softmax(0).sum().item()
+    assert buffer.cpu()[5].isnan(), "the check has changed the script's memory"
+    train(lambda weight: weight * buffer[:2])
+    (buffer * 2).cpu()
+    buffer.argmax()
 
 
 @case
@@ -219,17 +301,40 @@ def healthy_scaler():
     train_scaled(lambda weight: weight * 100)
 
 
-reports = {}
-for make in CASES:
+def reports():
+    found = {}
+    for make in CASES:
 
-    def note(fault, work=None, name=make.__name__):
-        reports[name] = reports[name] or {**dataclasses.asdict(fault), "operator": getattr(work, "name", None)}
+        def note(fault, work=None, name=make.__name__):
+            found[name] = found[name] or {**dataclasses.asdict(fault), "operator": getattr(work, "name", None)}
 
-    reports[make.__name__], CHECKER.report = None, note
-    make()
-    irscope.step()
-del CHECKER.report
-print(json.dumps(reports))
+        found[make.__name__], CHECKER.report = None, note
+        make()
+        irscope.step()
+    del CHECKER.report
+    return found
+
+
+def misjudged_scans():
+    """Each view has a bad value at its ends, in its middle, or just outside."""
+    length, misjudged = 100_003, []
+    places = {2: math.nan, 3: math.inf, length // 2: math.nan, length + 2: -math.inf, length + 3: math.nan}
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.float8_e5m2):
+        for at, value in places.items():
+            whole = torch.full((length + 8,), 50000.0, device="cuda")
+            whole[at] = value
+            view = whole.to(dtype)[3 : length + 3]
+            for tensors in ([view], [view[1:2]] * 20 + [view]):
+                if scans.start(tensors)[0].finish() == (3 <= at < length + 3):
+                    misjudged.append(f"{dtype} at {at} of {len(tensors)}")
+    return misjudged
+
+
+at_once = reports()
+scans.Scan.is_done = lambda scan: False  # as on a GPU that is behind the host
+behind = reports()
+with CHECKER.resting():
+    print(json.dumps({"at once": at_once, "behind": behind, "misjudged": misjudged_scans()}))
 
 
 class Gate(torch.nn.Module):

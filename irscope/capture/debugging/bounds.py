@@ -1,7 +1,4 @@
-"""Checks, before each Triton launch, that no access leaves the storage of the tensor that its pointer came from.
-
-The storage counts and not the view, since Inductor and many kernels reach a view's neighbours on purpose.
-"""
+"""Checks, before each Triton launch, that no access leaves the tensor that its pointer came from."""
 
 from __future__ import annotations
 
@@ -14,15 +11,14 @@ from irscope.capture import driver
 from irscope.capture.debugging import guarded_run, pointers
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.guard_ir import WORD, Extent, Stray
-from irscope.capture.debugging.guarded_run import storage_extent
+from irscope.capture.debugging.guarded_run import storage_extent, storage_extents
 from irscope.capture.debugging.pointers import LOADED, Unchecked
-from irscope.capture.debugging.work import TritonLaunch
+from irscope.capture.debugging.work import TritonLaunch, span_of
 from irscope.capture.target import TARGET
 from irscope.model.faults import Facts, Fault
 
 MAX_REMEMBERED = 1 << 16
 MAX_TABLE = 4096  # of a table's addresses are looked up in the driver
-ANYWHERE = (0, WORD - 1)
 _healthy: set[tuple[object, ...]] = set()
 _hopeless: dict[str, str] = {}  # why the virtual GPU gave up on a kernel
 
@@ -49,13 +45,15 @@ def find_fault(launch: TritonLaunch) -> Fault | None:
     signature: tuple[object, ...] = ()
     if flow.has_fixed_addresses:
         deciding = (
-            (getattr(value, "base", value).data_ptr() - extent[0], extent[1]) if extent else repr(value)
+            _placing(getattr(value, "base", value), extent) if extent else repr(value)
             for (_, value), extent, parameter in zip(values, extents, flow.parameters)
             if parameter in flow.deciding_values
         )
         signature = (launch.compiled.hash, launch.grid, *deciding)
     if signature not in _healthy and flow.accesses and 0 not in launch.grid:
-        if fault := _look(launch):
+        with CHECKER.unseen():
+            fault = _look(launch)
+        if fault:
             return fault
         if len(_healthy) >= MAX_REMEMBERED:
             _healthy.clear()
@@ -65,6 +63,10 @@ def find_fault(launch: TritonLaunch) -> Fault | None:
     if any(origin != LOADED and extents[origin] is None for origin in flow.accessed):
         raise Unchecked("one of its pointers is no tensor")
     return None
+
+
+def _placing(tensor: Any, storage: Extent) -> tuple[int, int, int]:
+    return tensor.data_ptr() - storage[0], span_of(tensor), storage[1]
 
 
 def _look(launch: TritonLaunch) -> Fault | None:
@@ -86,13 +88,34 @@ def _look(launch: TritonLaunch) -> Fault | None:
     for stray in strays:
         if LOADED in stray.access.origins and stray.address and _foreign_allocation(stray.address, segments):
             raise Unchecked("it reaches memory that torch did not allocate")
-    if launch.kind == "inductor" and strays and _are_discarded(launch, strays):
+    if not strays:
         return None
-    return _fault(probed, strays[0], live) if strays else None
+    if all(stray.access.kind == "load" for stray in strays):
+        # Reading on into the rest of a storage is as safe as reading the tensor, unless the values are used.
+        probed_again = guarded_run.on_copies(launch) if writes else launch
+        is_safe = launch.kind == "inductor" or (
+            LOADED not in flow.accessed
+            and not guarded_run.find_strays(probed_again, storage_extents(probed_again), writes)
+        )
+        if is_safe and _are_discarded(launch, strays):
+            return None
+    gravest = min(strays, key=lambda stray: stray.access.kind == "load" and _is_in_storage(probed, stray))
+    return _fault(probed, gravest, live)
 
 
 def _extents(launch: TritonLaunch) -> list[Extent]:
-    return [storage_extent(value) or ANYWHERE for _, value in pointers.passed(launch)]
+    """Inductor reaches a view's neighbours on purpose. So may a descriptor, or one element that serves as a pointer."""
+    extents = storage_extents(launch)
+    for at, (_, value) in enumerate(pointers.passed(launch) if launch.kind == "handwritten" else ()):
+        if isinstance(value, torch.Tensor) and (span := span_of(value)) > 1:
+            extents[at] = value.data_ptr(), span * value.element_size()
+    return extents
+
+
+def _is_in_storage(launch: TritonLaunch, stray: Stray) -> bool:
+    storages, address = storage_extents(launch), stray.address
+    extents = (storages[origin] for origin in stray.access.origins if origin != LOADED)
+    return address is not None and any(0 <= address - start < size for start, size in extents)
 
 
 def _require_virtual_values(launch: TritonLaunch) -> None:
@@ -115,8 +138,6 @@ def _are_discarded(launch: TritonLaunch, strays: list[Stray]) -> bool:
         guarded_run.find_strays(copied, _extents(copied), True, (), fill)
         return [_bytes(copied.tensors[path]) for path in sorted(pointers.written_paths(launch) or ())]
 
-    if any(stray.access.kind != "load" for stray in strays):
-        return False
     with_zeros = outcome(0)
     if all(map(torch.equal, with_zeros, outcome(-1))):
         return True
@@ -172,7 +193,8 @@ def _fault(launch: TritonLaunch, stray: Stray, live: list[Extent]) -> Fault:
         **{f"program_{axis}": at for axis, at in zip("xyz"[:axes], stray.program)},
         "bytes_outside": None if address is None else gap(extent),
         "element_bytes": access.element_bytes,
-        "storage_bytes": extent[1],
+        "tensor_bytes": extent[1],
+        "is_in_storage": _is_in_storage(launch, stray),
     }
     return Fault("bounds", op=access.kind, ir_line=access.op.line, facts=facts)
 

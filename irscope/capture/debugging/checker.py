@@ -1,8 +1,9 @@
 """Hands each launch and operator to the checks that are on, counts what they covered, and stops at the first fault.
 
 A check is a module that `hooks.CHECK_MODULES` names. It is imported just after torch, and calls `CHECKER.add`.
-Its methods run inside `unseen()`, and never for a tuner's trials, a compile's own work or steps outside `--steps`.
-If one raises, the trace gets a warning and the launch counts as unchecked.
+Its methods never run for a tuner's trials, a compile's own work or steps outside `--steps`. Those that hear of work
+mostly read metadata, and enter `unseen()` when they touch data. If one raises, the trace gets a warning and the launch
+counts as unchecked.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import os
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -46,8 +47,6 @@ class Check:
 
     name: ClassVar[CheckName]
     kinds: ClassVar[tuple[WorkKind, ...]]
-    # Its two `before` methods mostly read metadata, and enter `unseen()` themselves when they touch data.
-    is_light_before: ClassVar[bool] = False
 
     def before_launch(self, launch: TritonLaunch) -> None:
         pass
@@ -76,6 +75,16 @@ _THREAD = _PerThread()
 _overheads: list[tuple[int, int]] = []  # that are not written yet
 
 
+class _OwnLaunch:
+    def __enter__(self) -> None:
+        self._start = time.time_ns()
+        RECORDER.hide(+1)
+
+    def __exit__(self, *_: object) -> None:
+        RECORDER.hide(-1)
+        _note_overhead(self._start)
+
+
 class _Unseen(Unobserved):
     def __enter__(self) -> None:
         native = sys.modules["torch"]._C
@@ -90,9 +99,13 @@ class _Unseen(Unobserved):
         OBSERVER.hide(-1)
         sys.modules["torch"]._C._set_grad_enabled(self._records_grad)
         super().__exit__()
-        _overheads.append((self._start, time.time_ns()))
-        if len(_overheads) >= _MOST_OVERHEADS:
-            _write_overheads()
+        _note_overhead(self._start)
+
+
+def _note_overhead(start_ns: int) -> None:
+    _overheads.append((start_ns, time.time_ns()))
+    if len(_overheads) >= _MOST_OVERHEADS:
+        _write_overheads()
 
 
 def _write_overheads() -> None:
@@ -107,6 +120,7 @@ class Checker:
         self.step = 0
         self._has_steps = self._is_stopping = False
         self.checks: list[Check] = []
+        self._listeners: dict[str, list[tuple[Check, Callable[..., None]]]] = defaultdict(list)  # by the method
         self.rounding: list[RoundingNote] = []  # a check replaces or extends this list
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -120,6 +134,8 @@ class Checker:
 
     def add(self, check: Check) -> None:
         self.checks.append(check)
+        for method in (name for name in vars(Check) if name in vars(type(check)) and not name.startswith("_")):
+            self._listeners[method].append((check, getattr(check, method)))
 
     def is_on(self, name: CheckName) -> bool:
         return name in self.names
@@ -141,6 +157,10 @@ class Checker:
     def unseen(self) -> AbstractContextManager[None]:
         """Neither the trace, the checks, autograd, autocast nor a mode of the script's sees the work in here."""
         return nullcontext() if _THREAD.inside else _Unseen()
+
+    def own_launch(self) -> AbstractContextManager[None]:
+        """The trace does not see the launch in here. It is quicker than `unseen`, and hides no operator of torch's."""
+        return _OwnLaunch()
 
     def count(self, check: CheckName, kind: WorkKind, unchecked: str | None = None, launches: int = 1) -> None:
         """Count launches as checked, or else give the reason as a clause, such as "it has no FX nodes"."""
@@ -168,7 +188,7 @@ class Checker:
             with self.unseen():
                 with guarded("recording a fault"):
                     self._record(fault, work)
-                if isinstance(work, TritonLaunch):
+                if isinstance(work, TritonLaunch) and work.arguments:
                     _keep(work, expected)
             self.write_progress()
             process.finish()
@@ -199,37 +219,34 @@ class Checker:
     def run(self, work: Work, perform: Callable[[], Any]) -> Any:
         """Do the script's work between the checks."""
         is_launch = isinstance(work, TritonLaunch)
-        checks = [check for check in self.checks if is_launch or "operator" in check.kinds]
         self._launches[work.kind] += is_launch
         work.step = self.step
         if not (RECORDER.timing.timer.logs_calls and (is_launch or _is_on_gpu(work))):
             with guarded("placing a launch"):
                 work.place = current_place(work.args if isinstance(work, OperatorCall) else ())
-        checks = self._tell(checks, "before_launch" if is_launch else "before_operator", work)
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            self._tell("before_launch" if is_launch else "before_operator", work)
         start = time.time_ns()
         result = perform()
         work.issued = start, time.time_ns()
         if isinstance(work, OperatorCall):
             work.result = result
-        self._tell(checks, "after_launch" if is_launch else "after_operator", work)
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            self._tell("after_launch" if is_launch else "after_operator", work)
         return result
 
-    def _tell(self, checks: list[Check], method: str, *work: Work) -> list[Check]:
-        """Give back the checks that did not fail."""
-        for check in checks:
-            if getattr(type(check), method) is getattr(Check, method):
+    def _tell(self, method: str, *work: Work) -> None:
+        for check, listen in self._listeners[method]:
+            if work and check.name in work[0].failed:
                 continue
-            is_light = check.is_light_before and method.startswith("before")
             try:
-                with sys.modules["torch"]._C.DisableTorchFunction() if is_light else self.unseen():
-                    getattr(check, method)(*work)
+                listen(*work)
             except Exception:
-                checks = [other for other in checks if other is not check]
                 if work and work[0].kind in check.kinds:
+                    work[0].failed += (check.name,)
                     self.count(check.name, work[0].kind, FAILED)
                 with guarded(f"checking for {check.name}"):
                     raise
-        return checks
 
     def pass_over(self, kind: WorkKind, reason: str, launches: int = 1) -> None:
         """Count launches that no check can look at."""
@@ -240,13 +257,15 @@ class Checker:
 
     def begin_step(self, number: int) -> None:
         if self.is_checking:
-            self._tell(self.checks, "end_step")
+            with self.unseen():
+                self._tell("end_step")
             self.write_progress()
         self.step, self._has_steps = number, True
 
     def finish(self) -> None:
         if SPOOL.is_open:
-            self._tell(self.checks, "finish")
+            with self.unseen() if self.checks else nullcontext():  # torch may never have been imported
+                self._tell("finish")
             self.write_progress()
 
     def write_progress(self) -> None:

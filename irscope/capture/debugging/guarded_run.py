@@ -15,16 +15,17 @@ from typing import Any
 import torch
 
 from irscope.capture.debugging import pointers
-from irscope.capture.debugging.guard_ir import Extent, Stray, TableLayout, guarded_ir
+from irscope.capture.debugging.guard_ir import WORD, Extent, Stray, TableLayout, guarded_ir
 from irscope.capture.debugging.pointers import LOADED, PointerFlow, Unchecked
-from irscope.capture.debugging.work import FIRST_ARGUMENT, STREAM, TritonLaunch
+from irscope.capture.debugging.work import FIRST_ARGUMENT, TritonLaunch
 from irscope.capture.target import TARGET
 
+ANYWHERE = (0, WORD - 1)
 _variants: dict[tuple[str, bool, int], Any] = {}
 
 
 def on_copies(launch: TritonLaunch) -> TritonLaunch:
-    return dataclasses.replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *launch.inputs_before().values()), _saved={})
+    return dataclasses.replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *launch.inputs_before().values()), saved={})
 
 
 def storage_extent(value: Any) -> Extent | None:
@@ -33,6 +34,10 @@ def storage_extent(value: Any) -> Extent | None:
         return None
     storage = tensor.untyped_storage()
     return storage.data_ptr(), storage.nbytes()
+
+
+def storage_extents(launch: TritonLaunch) -> list[Extent]:
+    return [storage_extent(value) or ANYWHERE for _, value in pointers.passed(launch)]
 
 
 def must_write(launch: TritonLaunch) -> bool:
@@ -74,15 +79,15 @@ def find_strays(
 
 
 def _launch(launch: TritonLaunch, flow: PointerFlow, writes: bool, words: list[int]) -> Any:
-    if (launch.raw[STREAM] or 0) != torch.cuda.current_stream().cuda_stream:
-        raise Unchecked("it is not on torch's current stream")
-    if (key := (launch.compiled.hash, writes, torch.cuda.current_device())) not in _variants:
-        _variants[key] = None  # so that a compile that fails is not tried again
-        _variants[key] = launch.compile(guarded_ir(flow, writes), ["*i64"])
-    if _variants[key] is None:
-        raise Unchecked("its guarded form could not be compiled")
-    table = torch.tensor(words, dtype=torch.int64, device="cuda")
-    launch.run(_variants[key], extra=[table])
+    device = next((tensor.device for tensor in launch.tensors.values() if tensor.is_cuda), None)
+    with torch.cuda.device(device):  # a NaN is looked into later, when the script may have gone on to another GPU
+        if (key := (launch.compiled.hash, writes, torch.cuda.current_device())) not in _variants:
+            _variants[key] = None  # so that a compile that fails is not tried again
+            _variants[key] = launch.compile(guarded_ir(flow, writes), ["*i64"])
+        if _variants[key] is None:
+            raise Unchecked("its guarded form could not be compiled")
+        table = torch.tensor(words, dtype=torch.int64, device="cuda")
+        launch.run(_variants[key], table)
     return table
 
 

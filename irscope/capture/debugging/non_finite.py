@@ -1,37 +1,25 @@
 """Finds the launch that made the NaN or the infinity which reaches a loss, a gradient, a parameter or the host.
 
-Each output is summed on its device, since a sum is finite only if every term is. The sums are read together, and at
-the latest before anything that their launches read or wrote is overwritten, so a guilty launch still has its inputs.
+Each output is scanned on its device, and the script runs on. Work whose scan finds something goes to `origins`.
 """
 
 from __future__ import annotations
 
-import math
 import re
 import sys
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 
 from irscope import marking
-from irscope.capture.debugging import operands
+from irscope.capture.debugging import operands, scans
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.operands import Operand, Operands, Unreadable
-from irscope.capture.debugging.origins import (
-    MINUS_INF,
-    NAN,
-    Done,
-    Origin,
-    Origins,
-    guilty_for,
-    is_on_host,
-    kinds_in,
-    locate,
-    plain,
-)
+from irscope.capture.debugging.origins import Origin, Origins, guilty_for, is_on_host, locate, name_of
+from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
+from irscope.capture.debugging.waiting import Done, Waiting
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
 from irscope.capture.memory_owners import OPTIMIZERS
 from irscope.capture.patching import around, patch
@@ -41,7 +29,6 @@ from irscope.capture.target import TARGET
 from irscope.model.faults import Facts, Fault
 
 NO_VALUES = "the virtual GPU does not compute its values"
-MOST_WAITING, MOST_WAITING_BYTES = 64, 4 << 30  # a waiting launch keeps its tensors from being freed
 LEAST_SCALE = 2.0**-10  # a scaler that has backed off this far is not dealing with an overflow
 ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # These change a tensor's shape or storage in place, and compute nothing.
@@ -49,20 +36,17 @@ RESHAPING = {"resize_", "resize_as_", "set_", "record_stream", "_unsafe_view", "
 # These turn a NaN into an ordinary integer, or into a device-side assert.
 CHOOSING = {"argmax", "argmin", "multinomial", "binary_cross_entropy"}
 CLEANING = {"nan_to_num", "nan_to_num_", "where", "masked_fill", "masked_fill_", "index_put_", "clamp", "clamp_"}
+TRAINING = ("loss", "gradient", "parameter")
 COMPLAINT = re.compile(r"\b(nans?|infs?|infinit\w+|finite)\b", re.IGNORECASE)
 
 
 class NonFinite(Check):
     name = "nan"
     kinds = ("handwritten", "inductor", "operator")
-    is_light_before = True
 
     def __init__(self) -> None:
-        self._origins = Origins()
-        self._lock = threading.RLock()  # backward runs on threads of its own
-        self._waiting: list[tuple[Done, list[Any]]] = []
-        self._in_use: set[Any] = set()  # the storages that waiting work has read or written
-        self._waiting_bytes = 0
+        self.origins = Origins()
+        self._waiting = Waiting(self.origins.clear, self._follow)
         self._gradients: set[Origin] = set()  # what backward left behind, unless the script cleans it
         self.scaler: Any = None  # that has scaled a loss in this step
         self.is_scaling = False
@@ -72,33 +56,40 @@ class NonFinite(Check):
     def before_launch(self, launch: TritonLaunch) -> None:
         if launch.has_values:
             used = launch.notes[self.name] = operands.of_launch(launch)
-            self._before_writing(used.written)
-            read = {operand.storage for operand in used.read}
-            if overwritten := [operand.name for operand in used.written if operand.storage in read]:
+            if updated := _updated_in_place(used):
                 with CHECKER.unseen():
-                    launch.save_inputs(overwritten)
+                    launch.save_inputs([operand.name for operand in updated])
+            self._waiting.before_writing(used.changed, launch.saved)
 
     def after_launch(self, launch: TritonLaunch) -> None:
         has_values = launch.has_values and _has_values()
-        CHECKER.count(self.name, launch.kind, None if has_values else NO_VALUES)
         if has_values:
-            self._watch(launch, launch.notes.pop(self.name))
+            used = launch.notes.pop(self.name)
+            used.written = _on_device(used.written)
+            self._watch(launch, used)
+        CHECKER.count(self.name, launch.kind, None if has_values else NO_VALUES)
 
     def before_operator(self, call: OperatorCall) -> None:
         about = operands.signature(call.operator)
         if about.is_view:
             return
         try:
-            used = call.notes[self.name] = operands.of_arguments(call)
+            used = operands.of_arguments(call)
         except Unreadable:
             return
-        self._before_writing(used.written)
+        scans_before: Sequence[Scan] = ()
+        if used.changed:
+            self._waiting.before_writing(used.changed)
+            updated = _on_device(_updated_in_place(used))
+            if about.name not in RESHAPING and any(operand.storage in self.origins.unwritten for operand in updated):
+                scans_before = scans.start([operand.tensor for operand in updated])
+        call.notes[self.name] = used, scans_before
         if about.name in CHOOSING and used.read:
             with CHECKER.unseen():
                 self.reach(_floats([used.read[0].tensor]), about.name, only_nan=True)
         elif about.name in CLEANING and self._gradients:
             for operand in used.read:
-                if taint := self._origins.taint_of(operand.tensor):
+                if taint := self.origins.taints.get(operand.storage):
                     self._gradients.discard(taint.origin)
 
     def after_operator(self, call: OperatorCall) -> None:
@@ -106,75 +97,58 @@ class NonFinite(Check):
         if about.name in RESHAPING or (about.is_view and about.name != "lift_fresh" and _is_view(call)):
             return
         try:
-            read, written = call.notes.pop(self.name, None) or operands.of_arguments(call)
-            written = written + operands.of_results(call)
+            used, scans_before = call.notes.pop(self.name, None) or (operands.of_arguments(call), ())
+            if about.mutated and not used.changed:  # `out` was empty, and has been resized
+                used = operands.of_arguments(call)
+            operands.add_results(used, call)
         except Unreadable as reason:
             CHECKER.count(self.name, "operator", str(reason))
             return
-        on_device = [operand for operand in written if not is_on_host(operand.tensor)]
-        if not on_device and all(is_on_host(operand.tensor) for operand in read):
+        written, used.written = used.written, _on_device(used.written)
+        if not (used.written or _on_device(used.read)):
             return
         if not _has_values():
             CHECKER.count(self.name, "operator", NO_VALUES)
         elif about.name in ALLOCATING:
-            for operand in on_device:  # or what an earlier tensor left there would pass for the first writer's
-                if operand.tensor.zero_().is_cuda:  # the script may write it on another stream
-                    torch.cuda.current_stream(operand.tensor.device).synchronize()
+            storages = [operand.storage for operand in used.written]
+            self.origins.unwritten.update(storages)  # until the scan has found them finite
+            done = Done(call, [], used.written, False, scans.start([operand.tensor for operand in used.written]))
+            self._waiting.add(done, storages, needs_values=False)
         else:
+            if len(used.written) < len(written) or isinstance(call.result, float | complex):
+                with CHECKER.unseen():
+                    self.reach([operand.tensor for operand in used.read], "host")
+            self._watch(call, used, scans_before)
             CHECKER.count(self.name, "operator")
-            if len(on_device) < len(written) or isinstance(call.result, float | complex):
-                self.reach([operand.tensor for operand in read], "host")
-            self._watch(call, Operands(read, on_device))
 
-    def _watch(self, work: Work, used: Operands) -> None:
-        if not used.written:
-            return
-        is_scaled = self.scaler is not None and (self.is_scaling or torch._C._current_graph_task_id() != -1)
-        sums = _sums([operand.tensor for operand in used.written])
-        storages = {operand.storage for side in used for operand in side}
-        with self._lock:
-            self._waiting.append((Done(work, used, is_scaled), sums))
-            self._waiting_bytes += sum(storage.nbytes() for storage in storages - self._in_use)
-            self._in_use |= storages
-            if len(self._waiting) >= MOST_WAITING or self._waiting_bytes > MOST_WAITING_BYTES:
-                self.settle()
+    def _watch(self, work: Work, used: Operands, scans_before: Sequence[Scan] = ()) -> None:
+        if used.written:
+            is_scaled = self.scaler is not None and (self.is_scaling or torch._C._current_graph_task_id() != -1)
+            started = scans.start([operand.tensor for operand in used.written])
+            self._waiting.add(Done(work, used.read, used.written, is_scaled, started, scans_before), used.used)
 
-    def _before_writing(self, written: list[Operand]) -> None:
-        if not self._in_use.isdisjoint([operand.storage for operand in written]):
-            with CHECKER.unseen():
-                self.settle()
-
-    def settle(self) -> None:
-        """Read the sums of the waiting work, and follow what is not finite."""
-        with self._lock:
-            waiting, self._waiting, self._in_use, self._waiting_bytes = self._waiting, [], set(), 0
-            totals = iter(_read([total for _, sums in waiting for total in sums]))
-            for done, sums in waiting:
-                if math.isfinite(sum(next(totals) for _ in sums)):
-                    for operand in done.operands.written if self._origins.taints else ():
-                        self._origins.clear(operand.tensor)
-                elif not all(operand.storage.nbytes() for side in done.operands for operand in side):
-                    continue  # FSDP frees a parameter by shrinking its storage
-                elif isinstance(done.work, OperatorCall) and done.work.name == "aten::lift_fresh":
-                    self._origins.arrive(done)
-                else:
-                    self._origins.follow(done)
+    def _follow(self, done: Done) -> None:
+        name = operands.signature(done.work.operator).name if isinstance(done.work, OperatorCall) else None
+        if name == "lift_fresh":
+            self.origins.arrive(done)
+        elif name not in ALLOCATING:
+            self.origins.follow(done)
 
     # Where such a value does harm
 
     def reach(self, tensors: Iterable[Any], place: str, only_nan: bool = False) -> None:
         """Report the origin of what these tensors hold, unless it is harmless in this place."""
-        with self._lock:
-            self.settle()
-            for tensor in tensors if self._origins.taints or place == "loss" else ():
-                taint = self._origins.taint_of(tensor)
+        with self._waiting.lock:
+            self._waiting.settle()
+            for tensor in tensors if self.origins.taints or place == "loss" else ():
+                taint = self.origins.taint_of(tensor)
                 if not (taint or place == "loss") or not _has_values() or not (kinds := kinds_in(tensor)):
                     continue
                 if taint is None:
                     value = min(kinds, key=lambda kind: kind != NAN)
                     facts, _ = locate(Operand("loss", tensor, None), value)
                     CHECKER.report(Fault(self.name, facts={**facts, "value": value, "cause": "unchecked"}))
-                elif place in ("loss", "gradient", "parameter"):
+                elif place in TRAINING:
                     self._judge(taint.origin, place, may_be_mask=place == "parameter" and NAN not in kinds)
                 elif NAN in kinds or not (only_nan or (kinds == {MINUS_INF} and tensor.numel() > 1)):
                     self._judge(taint.origin, place, may_be_mask=True)
@@ -182,6 +156,9 @@ class NonFinite(Check):
     def _judge(self, origin: Origin, place: str, may_be_mask: bool) -> None:
         guilty = guilty_for(origin)
         if guilty.is_scaled and place != "parameter" and not (guilty.is_undefined or self._has_scaler_given_up()):
+            return
+        if guilty.cause == "unwritten" and place not in TRAINING:  # the script may yet slice that part away
+            CHECKER.note(f"`{name_of(guilty.work)}` met NaNs or infinities in memory that was never written.")
             return
         is_meant = guilty.cause == "constant" or (guilty.cause == "mask" and guilty.value != NAN)
         if not (may_be_mask and is_meant):
@@ -197,22 +174,22 @@ class NonFinite(Check):
         self.reach([root for root in roots if root.numel() == 1], "loss")
 
     def after_backward(self, roots: list[Any]) -> None:
-        self.settle()
-        for leaf in _leaves(roots) if self._origins.taints else ():
+        self._waiting.settle()
+        for leaf in _leaves(roots) if self.origins.taints else ():
             for operand in _floats([leaf.grad]):
-                if (taint := self._origins.taint_of(operand)) and kinds_in(operand):
+                if (taint := self.origins.taint_of(operand)) and kinds_in(operand):
                     self._gradients.add(taint.origin)
 
     def _judge_gradients(self) -> None:
-        with self._lock:
+        with self._waiting.lock:
             origins, self._gradients = sorted(self._gradients, key=lambda origin: origin.serial), set()
             for origin in origins:
                 self._judge(origin, "gradient", may_be_mask=False)
 
     def end_step(self) -> None:
-        self.settle()
+        self._waiting.settle()
         self._judge_gradients()
-        if self._origins.taints:
+        if self.origins.taints:
             groups = (group for optimizer in list(OPTIMIZERS) for group in optimizer.param_groups)
             self.reach(_floats(parameter for group in groups for parameter in group["params"]), "parameter")
         self.scaler = None
@@ -221,7 +198,7 @@ class NonFinite(Check):
         self.end_step()
         error = getattr(sys, "last_value", None)
         if isinstance(error, AssertionError) or (error and COMPLAINT.search(str(error))):
-            for taint in sorted(self._origins.taints.values(), key=lambda taint: taint.origin.serial):
+            for taint in sorted(self.origins.taints.values(), key=lambda taint: taint.origin.serial):
                 if taint.kinds != {MINUS_INF}:
                     self._judge(taint.origin, "error", may_be_mask=True)
 
@@ -240,11 +217,20 @@ def _is_view(call: OperatorCall) -> bool:
 
 
 def _floats(values: Iterable[Any]) -> list[Any]:
-    tensors = []
+    found = Operands()
     for value in values:
         with suppress(Unreadable):
-            tensors += [operand.tensor for operand in operands.floats("", value) if not is_on_host(operand.tensor)]
-    return tensors
+            found.add("", value, is_read=True, is_written=False)
+    return [operand.tensor for operand in _on_device(found.read)]
+
+
+def _on_device(among: list[Operand]) -> list[Operand]:
+    return [operand for operand in among if not is_on_host(operand.tensor)]
+
+
+def _updated_in_place(used: Operands) -> list[Operand]:
+    read = {operand.storage for operand in used.read}
+    return [operand for operand in used.written if operand.storage in read]
 
 
 def _leaves(roots: list[Any]) -> list[Any]:
@@ -255,31 +241,6 @@ def _leaves(roots: list[Any]) -> list[Any]:
         seen |= following
         pending += following
     return [node.variable for node in seen if isinstance(node, torch._C._functions.AccumulateGrad)]
-
-
-def _sums(tensors: list[Any]) -> list[Any]:
-    """A sum that overflows costs only a closer look."""
-    groups: dict[tuple[Any, int], list[Any]] = {}
-    for tensor in tensors:
-        groups.setdefault((tensor.dtype, tensor.get_device()), []).append(tensor)
-    sums = []
-    for (dtype, _), group in groups.items():
-        wide = torch.float64 if dtype in (torch.float64, torch.complex128) else torch.float32
-        if dtype.is_complex or dtype.itemsize == 1:
-            group = [plain(tensor) for tensor in group]
-        if len(group) > 4:
-            sums.append(torch.stack(torch._foreach_norm(group, 1, dtype=wide)).sum())
-        else:
-            sums += [tensor.sum(dtype=wide) for tensor in group]
-    return sums
-
-
-def _read(sums: list[Any]) -> list[float]:
-    devices = {total.device for total in sums}
-    for device in devices:
-        if device.type == "cuda":  # the sums may be on any stream
-            torch.cuda.synchronize(device)
-    return list(torch.stack(sums).tolist()) if len(devices) == 1 else [float(total) for total in sums]
 
 
 def _follow_script(check: NonFinite) -> None:
@@ -302,6 +263,14 @@ def _follow_script(check: NonFinite) -> None:
     def _(format_tensor: Any, tensor: Any, **kwargs: Any) -> Any:
         tell(lambda: check.reach(_floats([tensor]), "host"))  # it turns every mode off
         return format_tensor(tensor, **kwargs)
+
+    @around(torch._C._dynamo.guards, "_empty_strided_cuda")  # by which Inductor's code goes round the operators
+    def _(allocate: Any, *args: Any) -> Any:
+        tensor = allocate(*args)
+        if CHECKER.is_checking and not RECORDER.capture:
+            with torch._C.DisableTorchFunction():
+                check.origins.unwritten.add(tensor.untyped_storage())
+        return tensor
 
     scale = torch.amp.GradScaler.scale
 

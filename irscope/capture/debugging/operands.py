@@ -1,8 +1,9 @@
-"""Says which floating-point tensors a launch or an operator reads, and which it writes."""
+"""Says which tensors a launch or an operator reads, and which it writes."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ SHAPED_LIKE = ("_like", "new_full", "new_zeros", "new_ones", "new_empty", "new_e
 # Attention and recurrent layers hand their backward some statistics or scratch memory, which is padded with anything.
 WITH_SCRATCH = ("attention", "_rnn", "cudnn_batch_norm", "ctc_loss")
 SCRATCH = {"logsumexp", "log_sumexp", "softmax_logsumexp", "lse", "reserve", "reserveSpace", "log_alpha"}
+_NO_TENSORS = {int, float, bool, type(None)}
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
@@ -34,9 +36,39 @@ class Operand(NamedTuple):
     position: int | None = None  # in a list of a listwise operator
 
 
-class Operands(NamedTuple):
-    read: list[Operand]  # with those that are also written
-    written: list[Operand]
+class Operands:
+    __slots__ = "changed", "read", "used", "written"
+
+    def __init__(self) -> None:
+        self.read: list[Operand] = []  # those with floating-point elements, as are the written ones
+        self.written: list[Operand] = []
+        self.used: list[Any] = []  # the storages of all, integers too
+        self.changed: list[Any] = []
+
+    def add(self, name: str, value: Any, is_read: bool, is_written: bool, is_listwise: bool = False) -> None:
+        """`value` is a tensor, a list of them, or anything else."""
+        if isinstance(value, torch.Tensor):
+            self._add(name, value, is_read, is_written, None)
+        elif isinstance(value, list | tuple):
+            for at, item in enumerate(value):
+                if isinstance(item, torch.Tensor):
+                    self._add(f"{name}.{at}", item, is_read, is_written, at if is_listwise else None)
+
+    def _add(self, name: str, tensor: Any, is_read: bool, is_written: bool, position: int | None) -> None:
+        is_float = tensor.dtype in FLOATS
+        if (storage := storage_of(tensor)) is None:
+            if is_float and (reason := _why_unreadable(tensor)):
+                raise Unreadable(reason)
+            return
+        self.used.append(storage)
+        if is_written:
+            self.changed.append(storage)
+        if is_float:
+            operand = Operand(name, tensor, storage, position)
+            if is_read:
+                self.read.append(operand)
+            if is_written:
+                self.written.append(operand)
 
 
 class Signature(NamedTuple):
@@ -81,55 +113,41 @@ def signature(operator: Any) -> Signature:
 
 
 def named_arguments(call: OperatorCall) -> Iterator[tuple[str, Any]]:
-    yield from zip(signature(call.operator).arguments, call.args)
-    yield from call.kwargs.items()
+    return itertools.chain(zip(signature(call.operator).arguments, call.args), call.kwargs.items())
 
 
 def of_arguments(call: OperatorCall) -> Operands:
-    about, operands = signature(call.operator), Operands([], [])
+    about, operands = signature(call.operator), Operands()
+    # With no weight, `addmm` and its kin do not read their first argument, and so are often given `torch.empty`.
+    unread = about.unread | {"self"} if call.kwargs.get("beta") == 0 and "add" in about.name else about.unread
     for name, value in named_arguments(call):
-        if tensors := floats(name, value, about.is_listwise):
-            if name not in about.unread:
-                operands.read.extend(tensors)
-            if name in about.mutated:
-                operands.written.extend(tensors)
+        if type(value) not in _NO_TENSORS:
+            operands.add(name, value, name not in unread, name in about.mutated, about.is_listwise)
     return operands
 
 
-def of_results(call: OperatorCall) -> list[Operand]:
+def add_results(operands: Operands, call: OperatorCall) -> None:
     about = signature(call.operator)
-    results = call.result if len(about.results) > 1 else (call.result,)
-    named = ((name, result) for name, result in zip(about.results, results) if name)
-    return [operand for name, result in named for operand in floats(name, result, about.is_listwise)]
+    for name, result in zip(about.results, call.result if len(about.results) > 1 else (call.result,)):
+        if name:
+            operands.add(name, result, False, True, about.is_listwise)
 
 
 def of_launch(launch: TritonLaunch) -> Operands:
-    tensors = [operand for path, tensor in launch.tensors.items() for operand in floats(path, tensor)]
-    read, written = read_paths(launch), written_paths(launch)
-    return Operands(
-        [operand for operand in tensors if read is None or operand.name in read],
-        [operand for operand in tensors if written is None or operand.name in written],
-    )
+    operands, read, written = Operands(), read_paths(launch), written_paths(launch)
+    for path, tensor in launch.tensors.items():
+        operands.add(path, tensor, read is None or path in read, written is None or path in written)
+    return operands
 
 
-def floats(name: str, value: Any, is_listwise: bool = False) -> list[Operand]:
-    if isinstance(value, torch.Tensor):
-        return [] if (storage := _storage(value)) is None else [Operand(name, value, storage)]
-    if not isinstance(value, list | tuple):
-        return []
-    return [
-        Operand(f"{name}.{at}", item, storage, at if is_listwise else None)
-        for at, item in enumerate(value)
-        if isinstance(item, torch.Tensor) and (storage := _storage(item)) is not None
-    ]
+def storage_of(tensor: Any) -> Any:
+    """Give None unless the tensor has elements in memory."""
+    return None if _why_unreadable(tensor) or not (tensor.numel() and tensor.data_ptr()) else tensor.untyped_storage()
 
 
-def _storage(tensor: Any) -> Any:
-    """Give None unless the tensor has floating-point elements in memory."""
-    if tensor.dtype not in FLOATS:
-        return None
+def _why_unreadable(tensor: Any) -> str | None:
     if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
-        raise Unreadable("it takes a subclass of Tensor")
+        return "it takes a subclass of Tensor"
     if tensor.layout is not torch.strided or tensor.is_nested:
-        raise Unreadable("it takes a sparse or nested tensor")
-    return tensor.untyped_storage() if tensor.numel() and tensor.data_ptr() else None
+        return "it takes a sparse or nested tensor"
+    return None

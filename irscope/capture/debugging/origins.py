@@ -5,6 +5,7 @@ Only work whose output is known to hold one comes here, so this may wait for the
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -15,17 +16,18 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from irscope.capture.debugging import operands
-from irscope.capture.debugging.operands import Operand, Operands
+from irscope.capture.debugging import guarded_run, operands
+from irscope.capture.debugging.operands import Operand
+from irscope.capture.debugging.pointers import Unchecked
+from irscope.capture.debugging.scans import INF, MINUS_INF, NAN, Kinds, kinds_in, plain
+from irscope.capture.debugging.waiting import Done
 from irscope.capture.debugging.work import FIRST_ARGUMENT, OperatorCall, TritonLaunch, Work
 from irscope.capture.spool import guarded
 from irscope.capture.target import TARGET
 from irscope.model.faults import Facts
 
-NAN, INF, MINUS_INF = "nan", "inf", "-inf"
-Kinds = frozenset[str]
 # It was computed from finite inputs, written on purpose, made from such a constant, or not made by checked work.
-Cause = Literal["computed", "constant", "mask", "host", "unchecked"]
+Cause = Literal["computed", "constant", "mask", "host", "unchecked", "unwritten"]
 COPIES_BYTES = 8 << 30  # of the inputs of launches that may yet turn out guilty
 NORMALIZING = re.compile("softmax|attention")  # these take -inf as a mask, whatever made it
 _serials = itertools.count()
@@ -42,7 +44,6 @@ class Origin:
     values: Facts
     is_scaled: bool  # a gradient scaler expects it, and will skip the step
     parent: Origin | None = None  # of an infinity among its inputs
-    replaced: Origin | None = None  # of the same kind of value in its output, which it may have left there
     copied_bytes: int = 0
     offset: int | None = None  # of the element in a kernel's output, until the op that made it has been looked for
     op: str | None = None
@@ -62,26 +63,6 @@ class Taint(NamedTuple):
     kinds: Kinds
 
 
-class Done(NamedTuple):
-    """This work has been queued, and what it read and wrote has not been overwritten since."""
-
-    work: Work
-    operands: Operands
-    is_scaled: bool
-
-
-def plain(tensor: Any) -> Any:
-    """Give the same numbers in a type that every reduction takes."""
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj())
-    return tensor.to(torch.bfloat16) if tensor.element_size() == 1 else tensor
-
-
-def kinds_in(tensor: Any) -> Kinds:
-    """A NaN hides any infinity beside it."""
-    return frozenset(str(end) for end in torch.stack(torch.aminmax(plain(tensor))).tolist() if not math.isfinite(end))
-
-
 def is_on_host(tensor: Any) -> bool:
     return bool(tensor.is_cpu and not TARGET.is_cpu)
 
@@ -89,63 +70,89 @@ def is_on_host(tensor: Any) -> bool:
 class Origins:
     def __init__(self) -> None:
         self.taints: weakref.WeakKeyDictionary[Any, Taint] = weakref.WeakKeyDictionary()  # by storage
+        self.unwritten: weakref.WeakSet[Any] = weakref.WeakSet()  # storages where an earlier tensor may have left some
         self._with_copies: weakref.WeakSet[Origin] = weakref.WeakSet()
 
     def taint_of(self, tensor: Any) -> Taint | None:
         """What its storage was last known to hold. The tensor may be a finite part of that."""
         return self.taints.get(tensor.untyped_storage())
 
-    def clear(self, tensor: Any) -> None:
-        if _is_whole(tensor):
-            self.taints.pop(tensor.untyped_storage(), None)
+    def clear(self, done: Done) -> None:
+        """All that it wrote is finite."""
+        for output in done.written:
+            self._clear(output)
+
+    def _clear(self, output: Operand) -> None:
+        if (output.storage in self.unwritten or output.storage in self.taints) and _is_whole(output.tensor):
+            self.unwritten.discard(output.storage)
+            self.taints.pop(output.storage, None)
 
     def follow(self, done: Done) -> None:
-        written = {operand.storage for operand in done.operands.written}
-        earlier = {storage: self.taints.get(storage) for storage in written}
-        scanned: dict[int, Kinds] = {}
-
-        def held_by(operand: Operand) -> Kinds:
-            if (storage := operand.storage) in written:
-                return taint.kinds if (taint := earlier[storage]) else frozenset()
-            if id(operand) not in scanned:
-                scanned[id(operand)] = kinds_in(operand.tensor)
-            return scanned[id(operand)]
-
-        found: list[tuple[Any, Taint]] = []
-        kept: Work | None = None
-        for output in done.operands.written:
+        earlier = {output.storage: self.taints.get(output.storage) for output in done.written}
+        held_by = functools.cache(lambda at: _held_before(done, done.read[at], earlier))
+        tainted: list[tuple[Operand, Taint]] = []
+        copies: dict[Work, Work] = {}  # one serves all outputs
+        for output in done.written:
             if not (kinds := kinds_in(output.tensor)):
-                self.clear(output.tensor)
+                self._clear(output)
                 continue
             before = earlier[output.storage]
             if before and _is_inside(before.origin, done.work):
                 continue
-            inputs = [operand for operand in done.operands.read if operand.position in (None, output.position)]
-            sources = []
-            for operand in _chosen(done.work, inputs, output, _worst(kinds)):
-                if held := held_by(operand):
-                    taint = earlier.get(operand.storage) or self.taint_of(operand.tensor)
-                    if taint is None or not (held <= taint.kinds or NAN in taint.kinds):
-                        taint = self._arrival(done, operand, held)
-                    sources.append(Taint(taint.origin, held))
-            origin = _inherited(kinds, sources)
-            if origin is None:
-                origin = self._made(done, kept, output, inputs, kinds, sources)
-                kept = origin.work
-                if before and origin.value in before.kinds and isinstance(kept, TritonLaunch):
-                    origin.replaced = before.origin.replaced or before.origin
-            found.append((output.tensor, Taint(origin, kinds)))
-        for tensor, taint in found:
-            if not _is_whole(tensor) and (rest := self.taint_of(tensor)):
+            sources = {
+                operand.name: self._source(done, operand, held)
+                for at, operand in enumerate(done.read)
+                if _feeds(done.work, operand, output, _worst(kinds)) and (held := held_by(at))
+            }
+            tainted.append((output, Taint(self._origin(done, copies, output, kinds, sources, before), kinds)))
+        for output, taint in tainted:
+            if not _is_whole(output.tensor) and (rest := self.taints.get(output.storage)):
                 taint = Taint(min(rest, taint, key=_gravity).origin, rest.kinds | taint.kinds)
-            self.taints[tensor.untyped_storage()] = taint
+            self.taints[output.storage] = taint
+
+    def _source(self, done: Done, operand: Operand, held: Kinds) -> Taint:
+        taint = self.taints.get(operand.storage)
+        if taint is None or not (held <= taint.kinds or NAN in taint.kinds):
+            taint = self._arrival(done, operand, held)
+        return Taint(taint.origin, held)
+
+    def _origin(
+        self,
+        done: Done,
+        copies: dict[Work, Work],
+        output: Operand,
+        kinds: Kinds,
+        sources: dict[str, Taint],
+        before: Taint | None,
+    ) -> Origin:
+        inherited = _inherited(kinds, list(sources.values()))
+        if inherited and inherited.cause != "unwritten":
+            return inherited
+        # A kernel need not read all of an input, nor write all of an output.
+        stale = [name for name, source in sources.items() if source.origin.cause == "unwritten"]
+        may_leave = kinds != {MINUS_INF} and (done.work.kind == "handwritten" or before is not None)
+        if isinstance(done.work, TritonLaunch) and (stale or may_leave) and (again := _rerun(done, done.work, stale)):
+            done, result = again
+            own = kinds_in(result.tensors[output.name])
+            if own <= {MINUS_INF} and own != kinds:
+                return inherited or (before.origin if before else self._left(done, output, kinds))
+            kinds, output = own, output._replace(tensor=result.tensors[output.name])
+            sources = {name: source for name, source in sources.items() if name not in stale}
+            inherited = _inherited(kinds, list(sources.values()))
+        return inherited or self._made(done, copies, output, kinds, list(sources.values()))
+
+    def _left(self, done: Done, output: Operand, kinds: Kinds) -> Origin:
+        facts, _ = locate(output, _worst(kinds))
+        return Origin(_bare(done.work), _worst(kinds), "unwritten", facts | {"is_output": True}, {}, done.is_scaled)
 
     def _arrival(self, done: Done, operand: Operand, kinds: Kinds, is_data: bool = False) -> Taint:
         """The work read a value that nothing was seen to write."""
         value = _worst(kinds)
         from_host = is_on_host(operand.tensor) or is_data
         cause: Cause = "host" if from_host else "unchecked"
-        if value == MINUS_INF or (from_host and operand.tensor.numel() == 1):
+        if operand.storage in self.unwritten:
+            cause = "unwritten"
+        elif value == MINUS_INF or (from_host and operand.tensor.numel() == 1):
             cause = "constant"
         facts, _ = locate(operand._replace(name="data") if from_host else operand, value)
         taint = Taint(Origin(_bare(done.work), value, cause, facts, {}, done.is_scaled), kinds)
@@ -155,26 +162,28 @@ class Origins:
 
     def arrive(self, done: Done) -> None:
         """torch has filled this tensor from a list or an array, where no operator shows."""
-        if kinds := kinds_in(done.operands.written[0].tensor):
-            self._arrival(done, done.operands.written[0], kinds, is_data=True)
+        if kinds := kinds_in(done.written[0].tensor):
+            self._arrival(done, done.written[0], kinds, is_data=True)
 
     def _made(
-        self, done: Done, kept: Work | None, output: Operand, inputs: list[Operand], kinds: Kinds, sources: list[Taint]
+        self, done: Done, copies: dict[Work, Work], output: Operand, kinds: Kinds, sources: list[Taint]
     ) -> Origin:
-        value = _worst(kinds.difference(*(source.kinds for source in sources)) or kinds)
+        value, work = _worst(kinds.difference(*(source.kinds for source in sources)) or kinds), done.work
         facts, index = locate(output, value)
         parent = min(sources, key=_gravity).origin if sources else None
         cause: Cause = "mask" if parent else "computed"
-        origin = Origin(kept or _bare(done.work), value, cause, facts, {}, done.is_scaled, parent)
+        origin = Origin(copies.get(work) or _bare(work), value, cause, facts, {}, done.is_scaled, parent)
         origin.is_scaled |= bool(parent and parent.is_scaled)
-        if isinstance(done.work, TritonLaunch):
+        if isinstance(work, TritonLaunch):
             origin.offset = sum(at * stride for at, stride in zip(index, output.tensor.stride()))
-            if kept is None:
-                self._copy_inputs(origin, done.work)
-        elif value in _constants(done.work):
+            if work not in copies:
+                self._copy_inputs(origin, work)
+                copies[work] = origin.work
+        elif value in _constants(work):
             origin.cause, origin.parent = "constant", None
         else:
-            origin.values = _operands_at(done.work, inputs, output, index)
+            inputs = [operand for operand in done.read if operand.position in (None, output.position)]
+            origin.values = _operands_at(work, inputs, output, index)
         return origin
 
     def _copy_inputs(self, origin: Origin, launch: TritonLaunch) -> None:
@@ -190,7 +199,7 @@ class Origins:
         if excess <= 0 or (origin.value != MINUS_INF and excess <= size):
             with suppress(torch.OutOfMemoryError):
                 copies = launch.inputs_before().values()
-                origin.work = replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *copies), notes={}, _saved={})
+                origin.work = replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *copies), notes={}, saved={})
                 origin.copied_bytes = size
                 self._with_copies.add(origin)
 
@@ -199,15 +208,13 @@ def guilty_for(origin: Origin) -> Origin:
     """Go back from a NaN to an infinity that was computed, but not to one that was meant."""
     if isinstance(origin.work, TritonLaunch) and origin.offset is not None:
         _find_op(origin, origin.work, origin.offset)
-    if origin.replaced and origin.op is None:
-        return guilty_for(origin.replaced)
     if origin.parent is None:
         return origin
     source = guilty_for(origin.parent)
-    is_normalized = NORMALIZING.search(_name(origin.work)) and source.value == MINUS_INF
+    is_normalized = NORMALIZING.search(name_of(origin.work)) and source.value == MINUS_INF
     if source.cause not in ("constant", "mask") and not is_normalized:
         return source
-    origin.facts["mask"] = source.facts.get("mask") or _name(source.work)
+    origin.facts["mask"] = source.facts.get("mask") or name_of(source.work)
     return origin
 
 
@@ -229,14 +236,14 @@ def _find_op(origin: Origin, launch: TritonLaunch, offset: int) -> None:
         origin.cause = "constant"
 
 
-def _name(work: Work) -> str:
+def name_of(work: Work) -> str:
     return work.name.partition("::")[2] if isinstance(work, OperatorCall) else str(work.compiled.name)
 
 
 def _bare(work: Work) -> Work:
     if isinstance(work, OperatorCall):
         return replace(work, args=(), kwargs={}, result=None, notes={})
-    return replace(work, raw=work.raw[:FIRST_ARGUMENT], notes={}, _saved={})
+    return replace(work, raw=work.raw[:FIRST_ARGUMENT], notes={}, saved={})
 
 
 def _is_inside(origin: Origin, work: Work) -> bool:
@@ -253,10 +260,11 @@ def _worst(kinds: Kinds) -> str:
     return next(kind for kind in (NAN, INF, MINUS_INF) if kind in kinds)
 
 
-def _gravity(taint: Taint) -> tuple[bool, bool, bool, int]:
+def _gravity(taint: Taint) -> tuple[bool, bool, bool, bool, int]:
     """Sorts first the one that is the likeliest to be a fault."""
     origin = taint.origin
-    return NAN not in taint.kinds, origin.cause == "constant", origin.value == MINUS_INF, origin.serial
+    is_unwritten, is_constant = origin.cause == "unwritten", origin.cause == "constant"
+    return NAN not in taint.kinds, is_unwritten, is_constant, origin.value == MINUS_INF, origin.serial
 
 
 def _inherited(kinds: Kinds, sources: list[Taint]) -> Origin | None:
@@ -268,12 +276,37 @@ def _inherited(kinds: Kinds, sources: list[Taint]) -> Origin | None:
     return min((source for source in sources if source.kinds & kinds), key=_gravity).origin
 
 
-def _chosen(work: Work, inputs: list[Operand], output: Operand, value: str) -> list[Operand]:
-    """Leave out the branch that a `where` has discarded at the element in question."""
+def _held_before(done: Done, operand: Operand, earlier: dict[Any, Taint | None]) -> Kinds:
+    """What an operator has updated in place is gone, so there it goes by what was known."""
+    if operand.storage not in earlier or isinstance(done.work, TritonLaunch):
+        return kinds_in(operand.tensor)
+    if (taint := earlier[operand.storage]) and not done.was_finite:
+        return taint.kinds
+    return kinds_in(operand.tensor) if done.was_finite is False else frozenset()
+
+
+def _feeds(work: Work, operand: Operand, output: Operand, value: str) -> bool:
+    """The branch that a `where` has discarded at the element in question does not."""
     if not (isinstance(work, OperatorCall) and work.name == "aten::where"):
-        return inputs
+        return operand.position in (None, output.position)
     is_met = work.args[0].expand(output.tensor.shape)[locate(output, value)[1]]
-    return [operand for operand in inputs if operand.name == ("self" if is_met else "other")]
+    return operand.name == ("self" if is_met else "other")
+
+
+def _rerun(done: Done, launch: TritonLaunch, stale: list[str]) -> tuple[Done, TritonLaunch] | None:
+    """Run it on copies that have zeros where nothing was written. Give it with those inputs, and with its results."""
+    read = {operand.storage for operand in done.read}
+    with suppress(Unchecked, torch.OutOfMemoryError):
+        cleaned = guarded_run.on_copies(launch)
+        for output in (output for output in done.written if output.storage not in read):
+            cleaned.tensors[output.name].zero_()
+        for tensor in (cleaned.tensors[name] for name in stale):
+            whole = tensor.new_empty(0).set_(tensor.untyped_storage())  # a view's elements may overlap
+            whole.copy_(plain(whole).nan_to_num(0, 0, 0))
+        result = guarded_run.on_copies(cleaned)
+        if not guarded_run.find_strays(result, guarded_run.storage_extents(result), writes=True):
+            return replace(done, work=cleaned), result
+    return None
 
 
 def _constants(call: OperatorCall) -> set[str]:
@@ -286,7 +319,8 @@ def locate(operand: Operand, value: str) -> tuple[Facts, tuple[int, ...]]:
     numbers = plain(tensor)
     matches = numbers.isnan() if value == NAN else numbers == float(value)
     matches = (matches.any(-1) if tensor.is_complex() else matches).reshape(-1)
-    first, index = int(matches.view(torch.uint8).argmax()), list[int]()
+    first, count = torch.stack([matches.view(torch.uint8).argmax(), matches.count_nonzero()]).tolist()
+    index: list[int] = []
     for size in reversed(tensor.shape):
         first, at = divmod(first, size)
         index.insert(0, at)
@@ -295,7 +329,7 @@ def locate(operand: Operand, value: str) -> tuple[Facts, tuple[int, ...]]:
         "dtype": str(tensor.dtype).removeprefix("torch."),
         "shape": "_".join(map(str, tensor.shape)),
         "element": "_".join(map(str, index)),
-        "count": int(matches.count_nonzero()),
+        "count": count,
         "elements": tensor.numel(),
     }
     return facts, tuple(index)

@@ -112,7 +112,8 @@ class Comparison:
         self._kernels[self.at].append(kernel)
         if self.is_new and launch:
             self._launch = launch
-            launch.save_inputs([path for path in launch.tensors if path.startswith(("in_out_ptr", "out_ptr"))])
+            with CHECKER.unseen():
+                launch.save_inputs([path for path in launch.tensors if path.startswith(("in_out_ptr", "out_ptr"))])
 
     def reach(self, following: int | None, variables: dict[str, Any] | None) -> None:
         """Judge the stretch that has just run, and copy the inputs of the one that follows."""

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -17,7 +17,7 @@ from irscope.model.faults import WorkKind
 from irscope.model.stages import TTIR
 
 # A launcher takes the grid, the stream, the function, two kinds of metadata and two hooks before the arguments.
-STREAM, FIRST_ARGUMENT = 3, 9
+FIRST_ARGUMENT = 9
 Place = tuple[int, str | None, int]  # a stack, a module and flags, for work of which CUPTI logs no launch
 
 
@@ -33,6 +33,7 @@ class OperatorCall:
     step: int | None = None
     place: Place | None = None
     kind: WorkKind = "operator"
+    failed: tuple[str, ...] = ()  # the checks that raised an error
     notes: dict[str, Any] = field(default_factory=dict)  # what a check carries from before to after, under its name
 
     @property
@@ -52,8 +53,9 @@ class TritonLaunch:
     issued: tuple[int, int] | None = None
     step: int | None = None
     place: Place | None = None
+    failed: tuple[str, ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)
-    _saved: dict[int, Any] = field(default_factory=dict)  # copies of storages, by the address of the original
+    saved: dict[int, Any] = field(default_factory=dict)  # copies of storages, by the address of the original
     caller: Caller | None = None  # a field, so that `replace` carries it over
 
     def __post_init__(self) -> None:
@@ -75,7 +77,9 @@ class TritonLaunch:
     @functools.cached_property
     def tensors(self) -> dict[str, Any]:
         """Gives each tensor by its path, such as `x` or `pair.1`. A descriptor stands for its base."""
-        return {path: tensor for name, value in self.arguments.items() for path, tensor in _tensors(name, value)}
+        tensors: dict[str, Any] = {}
+        _add_tensors(tensors, self.arguments.items())
+        return tensors
 
     @property
     def has_values(self) -> bool:
@@ -91,8 +95,8 @@ class TritonLaunch:
         """Copy the storages of these tensors, or of all, on their device. Call it before the launch."""
         for path, tensor in self.tensors.items():
             storage = tensor.untyped_storage()
-            if (paths is None or path in paths) and storage.data_ptr() not in self._saved:
-                self._saved[storage.data_ptr()] = storage.clone()
+            if (paths is None or path in paths) and storage.data_ptr() not in self.saved:
+                self.saved[storage.data_ptr()] = storage.clone()
 
     def inputs_before(self) -> dict[str, Any]:
         """Give the arguments over new copies of their storages: as they were if saved, and else as they are."""
@@ -101,11 +105,10 @@ class TritonLaunch:
         def copied(tensor: Any) -> Any:
             storage = tensor.untyped_storage()
             if (address := storage.data_ptr()) not in copies:
-                copies[address] = self._saved.get(address, storage).clone()
-            view = sys.modules["torch"].empty(0, dtype=tensor.dtype, device=tensor.device)
-            return view.set_(copies[address], tensor.storage_offset(), tensor.shape, tensor.stride())
+                copies[address] = self.saved.get(address, storage).clone()
+            return viewed_in(copies[address], tensor)
 
-        return {name: _with_tensors(value, copied) for name, value in self.arguments.items()}
+        return {name: with_tensors(value, copied) for name, value in self.arguments.items()}
 
     def compile(self, ttir: str, extra_types: Sequence[str] = ()) -> Any:
         """Compile and load rewritten TTIR with this kernel's options. Keep the result, since this is slow.
@@ -125,19 +128,11 @@ class TritonLaunch:
         variant._init_handles()
         return variant
 
-    def run(
-        self,
-        variant: Any = None,
-        arguments: Mapping[str, Any] | None = None,
-        extra: Sequence[Any] = (),
-        grid: Sequence[int] | None = None,
-    ) -> None:
-        """Launch a result of `compile`, or the kernel itself, on the launch's stream."""
-        binary = variant or self.compiled
-        launcher = getattr(binary.run, "irscope_original", binary.run)
-        passed = self.raw[FIRST_ARGUMENT:] if arguments is None else [arguments[name] for name in self.arguments]
-        head = (*(grid or self.grid), self.raw[STREAM], binary.function, binary.packed_metadata, None, None, None)
-        launcher(*head, *passed, *extra)
+    def run(self, variant: Any, *extra: Any) -> None:
+        """Launch a result of `compile` on the current stream."""
+        stream = sys.modules["torch"].cuda.current_stream().cuda_stream
+        head = *self.grid, stream, variant.function, variant.packed_metadata, None, None, None
+        getattr(variant.run, "irscope_original", variant.run)(*head, *self.raw[FIRST_ARGUMENT:], *extra)
 
 
 Work = TritonLaunch | OperatorCall
@@ -148,23 +143,39 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
-def _tensors(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, sys.modules["torch"].Tensor):
-        yield path, value
-    elif isinstance(value, tuple | list):
-        for index, item in enumerate(value):
-            yield from _tensors(f"{path}.{index}", item)
-    elif hasattr(value, "base"):
-        yield from _tensors(path, value.base)
+def _add_tensors(tensors: dict[str, Any], named: Iterable[tuple[str, Any]]) -> None:
+    tensor_type = sys.modules["torch"].Tensor
+    for path, value in named:
+        if type(value) is int:
+            continue
+        if isinstance(value, tensor_type):
+            tensors[path] = value
+        elif isinstance(value, tuple | list):
+            _add_tensors(tensors, ((f"{path}.{index}", item) for index, item in enumerate(value)))
+        elif hasattr(value, "base"):
+            _add_tensors(tensors, [(path, value.base)])
 
 
-def _with_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+def span_of(tensor: Any) -> int:
+    """Count the elements from the tensor's first to its last, with those of others that lie between."""
+    if tensor.is_contiguous():  # as an empty one is
+        return int(tensor.numel())
+    return int(1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())))
+
+
+def viewed_in(storage: Any, tensor: Any) -> Any:
+    """Give the same view of a copy of the tensor's storage."""
+    view = sys.modules["torch"].empty(0, dtype=tensor.dtype, device=tensor.device)
+    return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def with_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, sys.modules["torch"].Tensor):
         return change(value)
     if isinstance(value, tuple | list):
-        items = [_with_tensors(item, change) for item in value]
+        items = [with_tensors(item, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if hasattr(value, "base"):
         value = copy.copy(value)
-        value.base = _with_tensors(value.base, change)
+        value.base = with_tensors(value.base, change)
     return value

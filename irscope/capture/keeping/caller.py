@@ -32,7 +32,7 @@ class Caller:
         self._inductor: Any = None
         frame: FrameType | None = sys._getframe()
         for _ in range(_MOST_FRAMES):
-            if frame is None:
+            if frame is None or self._inductor is not None:
                 break
             if frame.f_code.co_filename.endswith(_LAYERS) and frame.f_code.co_name in ("run", "<lambda>"):
                 self._read(frame.f_locals)
@@ -49,8 +49,7 @@ class Caller:
         layer: Any = variables.get("self")
         inner = layer
         if hasattr(layer, "inductor_meta"):
-            if self._inductor is None:
-                self._inductor = layer
+            self._inductor = layer
             return
         while hasattr(inner, "fn") and not hasattr(inner, "src"):
             inner = inner.fn

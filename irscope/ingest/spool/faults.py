@@ -11,7 +11,7 @@ import numpy as np
 from irscope.ingest.spool.events import ProcessSpool
 from irscope.ingest.spool.folder import Spool
 from irscope.ingest.spool.operations import Places, module_names, phase_of
-from irscope.model import UNTIMED, Call, Launches, Trace
+from irscope.model import UNTIMED, Call, Launches, Trace, Tuning
 from irscope.model.events import Checked, FaultFound, Finished
 from irscope.model.faults import Coverage, Debugging, Fault, WorkKind, joined
 from irscope.model.step import shown_names
@@ -119,6 +119,12 @@ def _without_times(trace: Trace) -> Trace:
         load_launches=lambda: launches,
         load_host=lambda: host,
         compiles=(),
+        tunings=tuple(map(_untimed, trace.tunings)),
         graphs=tuple(replace(graph, phases_ns={}, spans=()) for graph in trace.graphs),
         memory=tuple(memory for memory in trace.memory if memory.failures),
     )
+
+
+def _untimed(tuning: Tuning) -> Tuning:
+    candidates = tuple(replace(candidate, time_ns=None) for candidate in tuning.candidates)
+    return replace(tuning, candidates=candidates, duration_ns=None)
