@@ -2,8 +2,8 @@
 
 python -m benchmarks debug FOLDER [record]
 
-`record` first fills FOLDER, which needs a GPU, transformers, timm and liger-kernel. It debugs every program, gives two
-kept launches to `repro` and `try`, and then times a compiled GPT-2 step with and without the checks.
+`record` first fills FOLDER, which needs a GPU, transformers, timm and liger-kernel. It debugs every program, gives some
+kept launches to `repro` and `try`, and then times compiled GPT-2 steps with and without the checks.
 
 The check reads every trace in FOLDER. It fails if a fault has the wrong rule, line or step, if a healthy program has a
 fault, or if under 90% of its Inductor launches were compared. It also fails if `try` or `repro` misjudges a kept
@@ -50,10 +50,12 @@ PROGRAMS = {**HEALTHY, **{name: [PLANTED, name] for name in ANSWERS}}
 CURES = {
     "triton_softmax": ("softmax_rows", "tl.exp(scores)", "tl.exp(scores - tl.max(scores, 0))"),
     "store_one_past": ("halve", "at <= count", "at < count"),
+    "next_slice": ("fill_part", "tl.store(part + at, 1.0)", "tl.store(part + at, 1.0, at < count)"),
 }
 FAULT_RULES = ("non-finite", "out-of-bounds", "wrong-result", "gpu-fault")
 ENOUGH = 0.9
 MOST_COST = {"nan": 2, "debug": 5}
+LAYERS = (12, 2)
 
 
 # On the GPU
@@ -84,7 +86,7 @@ def record_program(folder: Path, name: str) -> None:
 def record_cure(folder: Path, name: str) -> None:
     kernel, faulty, cured = CURES[name]
     trace, repro, variables = folder / f"{name}.irscope", folder / f"{name}-repro", settings(folder, name)
-    for trial, edit in (("cured", cured), ("uncured", faulty + " + 0")):
+    for trial, edit in (("cured", cured), ("uncured", f"({faulty})")):
         (source := folder / f"{name}-{trial}.py").write_text(PLANTED.read_text().replace(faulty, edit))
         logged(source.with_suffix(".log"), *IRSCOPE, "try", trace, kernel, "--source", source, **variables)
     run(*IRSCOPE, "repro", trace, kernel, "-o", repro)
@@ -94,14 +96,15 @@ def record_cure(folder: Path, name: str) -> None:
 class TimedRun(overhead.Worker):
     """Runs the GPT-2 step plainly, with `--only nan`, or with all checks."""
 
-    def __init__(self, folder: Path, mode: str) -> None:
+    def __init__(self, folder: Path, layers: int, mode: str) -> None:
+        (folder := folder / f"cost-{layers}").mkdir(parents=True, exist_ok=True)
         self.mode, self.output = mode, folder / f"gpt2-{mode}.irscope"
         checks = ["--only", "nan"] if mode == "nan" else []
         prefix = [sys.executable] if mode == "plain" else [*IRSCOPE, "debug", *checks, "-o", self.output]
         self.process = subprocess.Popen(
-            [*prefix, WORKLOADS / "gpt2_turns.py"],
+            [*prefix, WORKLOADS / "gpt2_turns.py", str(layers)],
             cwd=ROOT,
-            env=environment(**caches(folder)),
+            env=environment(**caches(folder), TORCHINDUCTOR_COMPILE_THREADS=3),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.output.with_suffix(".log").open("w"),
@@ -111,12 +114,13 @@ class TimedRun(overhead.Worker):
 
 
 def record(folder: Path) -> None:
-    (folder / "cost").mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(12) as pool:
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(16) as pool:
+        teams = [[pool.submit(TimedRun, folder, layers, mode) for mode in ("plain", *MOST_COST)] for layers in LAYERS]
         list(pool.map(lambda name: record_program(folder, name), PROGRAMS))
-        workers = list(pool.map(lambda mode: TimedRun(folder / "cost", mode), ["plain", *MOST_COST]))
-    overhead.take_turns("gpt2", workers, 8)
-    overhead.finish_all(workers)
+    for team in teams:
+        overhead.take_turns("gpt2", [worker.result() for worker in team], 6)
+    overhead.finish_all([worker.result() for team in teams for worker in team])
 
 
 # The judgement
@@ -175,7 +179,7 @@ def judge_costs(turns: Path) -> list[tuple[list, bool]]:
     for mode, most in MOST_COST.items():
         ratio = statistics.median(checked / plain for checked, plain in zip(times[mode], times["plain"]))
         milliseconds = (f"{statistics.median(times[name]) * 1e3:.1f}" for name in ("plain", mode))
-        results.append(([mode, *milliseconds, f"{ratio:.2f}x"], ratio <= most))
+        results.append(([turns.parent.name.removeprefix("cost-"), mode, *milliseconds, f"{ratio:.2f}x"], ratio <= most))
     return results
 
 
@@ -189,8 +193,8 @@ def judge(folder: Path) -> None:
             judge_healthy(trace) for trace in traces if trace.stem in HEALTHY
         ],
         ("Kept launch", "A cure", "No cure", "repro"): [judge_cure(log) for log in sorted(folder.glob("*-repro.log"))],
-        ("Checks", "Plain ms", "Checked ms", "Cost"): [
-            result for turns in folder.glob("cost/gpt2.json") for result in judge_costs(turns)
+        ("Layers", "Checks", "Plain ms", "Checked ms", "Cost"): [
+            result for turns in sorted(folder.glob("cost-*/gpt2.json")) for result in judge_costs(turns)
         ],
     }
     for headings, results in tables.items():

@@ -435,6 +435,42 @@ def wrong_index():
     train(lambda hidden, step: hidden.mean() + (best(hidden.detach()).sum() if step == 3 else 0))
 
 
+# Memory that was never written, or that is a neighbour's
+
+
+@triton.jit
+def whole_blocks(source, target, count, BLOCK: tl.constexpr):  # skipped_tail: non-finite at 2
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, tl.load(source + at, at < count), at < count)
+
+
+def skipped_tail():
+    torch.use_deterministic_algorithms(True, warn_only=True)  # so that `torch.empty` holds NaNs in every run
+
+    def loss_of(hidden, step):
+        source = hidden.detach()[: ROWS - (step == 2)]
+        whole_blocks[(source.numel() // 256,)](source, copied := torch.empty_like(source), source.numel(), 256)
+        return hidden.mean() * copied.mean()
+
+    train(loss_of)
+
+
+@triton.jit
+def fill_part(part, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(part + at, 1.0)  # next_slice: out-of-bounds at 2
+
+
+def next_slice():
+    def loss_of(hidden, step):
+        count = 1000 if step == 2 else 1024
+        first, second = torch.zeros(2, count, device="cuda")
+        fill_part[(4,)](first, count, 256)
+        return hidden.mean() * (first + second).mean()
+
+    train(loss_of)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     globals()[sys.argv[1]]()

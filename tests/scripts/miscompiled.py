@@ -77,19 +77,31 @@ print(json.dumps({"right": right, "wrong": wrong, "scaled": scaled}))
 # Scalar code with no precompiled header builds fastest.
 config.cpp.simdlen, config.cpp.vec_isa_ok, config.cpp_cache_precompile_headers = 1, False, False
 lowering.lowerings[aten.cos.default] = lowering.lowerings[aten.sin.default]
+negate = lowering.lowerings[aten.neg.default]
+
+
+def negate_into_a_buffer(tensor):
+    (result := negate(tensor)).realize()
+    return result
+
+
+lowering.lowerings[aten.neg.default] = negate_into_a_buffer
 
 
 @torch.compile
 def step(x, total):
     wave = x.sin()  # its gradient is wrong
     total.add_(wave.detach())
-    return torch.nn.functional.dropout(wave * 3, 0.5)
+    # These two are to overwrite the product, and then stay in registers. Their variables still hold the product.
+    first = -(total @ total.T)
+    second = -(first * 2)
+    return torch.nn.functional.dropout(wave * 3, 0.5), second.tanh() + first
 
 
 inputs, total = x[:8].clone().requires_grad_(), torch.zeros(8, 256)
 torch.manual_seed(1)
 for _ in range(2):
-    result = step(inputs, total)
+    result, _ = step(inputs, total)
 drawn = torch.rand(1).item()
 torch.manual_seed(1)
 torch.randint(-(2**63), 2**63 - 1, [2])  # each call has drawn one seed
