@@ -46,6 +46,7 @@ NOT_FINITE = "most of its values were not finite"
 ATTEMPTS = 20  # `GradScaler` may overflow for as many steps before it has found its scale
 ROUNDING_NOTES = 10
 NOTABLE_DIFFERENCE = 1e-5  # any two orders of a sum in f32 differ by less
+NOISE = 0.05  # a right result that is this far off has cancelled to nothing, as a bias's gradient does before a norm
 MOST_NODES = 12
 _SYMBOL = re.compile(r"[su]\d+")
 
@@ -351,7 +352,7 @@ def _note_rounding(kernel: str, nodes: list[Node], judgement: Judgement) -> None
     names = tuple(node.name for node in nodes[:MOST_NODES])
     facts: Facts = {"unequal_share": judgement.unequal / judgement.elements}
     errors = judgement.difference, judgement.error, judgement.eager_error
-    if min(judgement.error, judgement.eager_error) > 0.5:  # it is all noise, like the gradient of a bias before a norm
+    if judgement.error > NOISE:
         return
     if not (setting := _matching_setting(nodes)) and judgement.difference < NOTABLE_DIFFERENCE:
         return
