@@ -17,7 +17,7 @@ from irscope import marking
 from irscope.capture.debugging import operands, scans
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.operands import Operand, Operands, Unreadable
-from irscope.capture.debugging.origins import Origin, Origins, guilty_for, is_on_host, locate, name_of
+from irscope.capture.debugging.origins import Origin, Origins, guilty_for, locate, name_of
 from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
 from irscope.capture.debugging.waiting import Done, Waiting
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
@@ -225,7 +225,7 @@ def _floats(values: Iterable[Any]) -> list[Any]:
 
 
 def _on_device(among: list[Operand]) -> list[Operand]:
-    return [operand for operand in among if not is_on_host(operand.tensor)]
+    return among if TARGET.is_cpu else [operand for operand in among if not operand.tensor.is_cpu]
 
 
 def _updated_in_place(used: Operands) -> list[Operand]:

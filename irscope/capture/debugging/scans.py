@@ -66,38 +66,38 @@ class Scan:
 
 def start(tensors: Sequence[Any]) -> list[Scan]:
     """Queue the scans behind the work that is on each device's current stream."""
-    if not (TARGET.is_real_gpu and _has_kernel(tensors[0].get_device())):
+    device = tensors[0].get_device()
+    if not (TARGET.is_real_gpu and _has_kernel(device)):
         with CHECKER.unseen():
             return [Scan(ctypes.c_int32(any(map(kinds_in, tensors))))]
     if len(tensors) > _MOST_APART:
         with CHECKER.unseen():
             tensors = _sums(tensors)
-    scans: dict[int, Scan] = {}
-    for tensor in tensors:
-        if (device := tensor.get_device()) not in scans:
-            scans[device] = (_idle[device] or _more_scans(device)).pop()
-        if device == torch._C._cuda_getDevice():
-            _launch(tensor, scans[device])
-        else:
-            with torch.cuda.device(device):
-                _launch(tensor, scans[device])
-    for device, scan in scans.items():
-        torch._C._CudaEventBase.record(scan.event, _stream(device, torch._C._cuda_getCurrentRawStream(device)))
-    return list(scans.values())
+    if device == torch._C._cuda_getDevice() and all(tensor.get_device() == device for tensor in tensors[1:]):
+        return [_start_on(device, tensors)]
+    scans = []
+    for device in {tensor.get_device() for tensor in tensors}:
+        with torch.cuda.device(device):
+            scans.append(_start_on(device, [tensor for tensor in tensors if tensor.get_device() == device]))
+    return scans
 
 
-def _launch(tensor: Any, scan: Scan) -> None:
-    elements = span_of(tensor)
-    if tensor.dtype not in _TYPES or elements > _SPARSEST * tensor.numel():
-        with CHECKER.unseen():
-            tensor = plain(tensor).contiguous()
-        elements = tensor.numel()
-    kernel, size, address = _kernel(tensor.dtype, scan.device), tensor.element_size(), tensor.data_ptr()
-    first, block = address % 16 // size, _BLOCK_BYTES // size
-    stream = torch._C._cuda_getCurrentRawStream(scan.device)
-    head = -(-(first + elements) // block), 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None
+def _start_on(device: int, tensors: Sequence[Any]) -> Scan:
+    scan, stream = (_idle[device] or _more_scans(device)).pop(), torch._C._cuda_getCurrentRawStream(device)
+    flag = ctypes.addressof(scan.flag)
     with CHECKER.own_launch():
-        kernel.run(*head, address - first * size, first, first + elements, ctypes.addressof(scan.flag), None, block)
+        for tensor in tensors:
+            elements = span_of(tensor)
+            if tensor.dtype not in _TYPES or elements > _SPARSEST * tensor.numel():
+                with CHECKER.unseen():
+                    tensor = plain(tensor).contiguous()
+                elements = tensor.numel()
+            kernel, size, address = _kernel(tensor.dtype, device), tensor.itemsize, tensor.data_ptr()
+            first, block = address % 16 // size, _BLOCK_BYTES // size
+            head = -(-(first + elements) // block), 1, 1, stream, kernel.function, kernel.packed_metadata
+            kernel.run(*head, None, None, None, address & -16, first, first + elements, flag, None, block)
+    torch._C._CudaEventBase.record(scan.event, _stream(device, stream))
+    return scan
 
 
 @functools.cache

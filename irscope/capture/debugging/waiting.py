@@ -82,7 +82,7 @@ class Waiting:
             for storage in storages:
                 if not (version := self._current.get(storage)):
                     continue
-                if self._bytes + version.size > self._room or all(scan.is_done() for scan in version.last_user.scans):
+                if self._bytes + version.size > self._room or all(map(Scan.is_done, version.last_user.scans)):
                     while storage in self._current:
                         self._finish_oldest()
                     continue
@@ -119,7 +119,7 @@ class Waiting:
 
 
 def _are_finite(scans: Sequence[Scan]) -> bool:
-    return sum(scan.finish() for scan in scans) == len(scans)
+    return sum(map(Scan.finish, scans)) == len(scans)
 
 
 def _as_it_was(done: Done, copies: Mapping[Any, Any]) -> Done:
