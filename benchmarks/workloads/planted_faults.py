@@ -439,9 +439,9 @@ def wrong_index():
 
 
 @triton.jit
-def whole_blocks(source, target, count, BLOCK: tl.constexpr):  # skipped_tail: non-finite at 2
+def whole_blocks(source, target, count, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(target + at, tl.load(source + at, at < count), at < count)
+    tl.store(target + at, tl.load(source + at, at < count), at < count)  # skipped_tail: non-finite at 2
 
 
 def skipped_tail():

@@ -29,7 +29,7 @@ def check(facts: RunFacts) -> Iterator[Finding]:
 
 
 def describe(placed: PlacedFault) -> str:
-    return " ".join(filter(None, (_making(placed), _element(placed.fault), _harm(placed.fault))))
+    return " ".join(filter(None, (_making(placed), _element(placed.fault), _harm(placed.fault), _cure(placed.fault))))
 
 
 def _making(placed: PlacedFault) -> str:
@@ -42,8 +42,8 @@ def _making(placed: PlacedFault) -> str:
     if cause == "unchecked":
         reader = f"{work} read" if name else "the loss held"
         return f"{reader} {value} that no checked launch had written. An unchecked kernel, step or rank made it."
-    if cause == "unwritten" and fault.facts.get("is_output"):
-        return f"{work} left part of its output unwritten, and that memory held {value}."
+    if cause == "unwritten" and fault.op:
+        return f"the store in {work} left part of its output unwritten, and that memory held {value}."
     if cause == "unwritten":
         return f"{work} read {value} in memory that was never written, such as that of `torch.empty`."
     if cause == "constant":
@@ -95,18 +95,25 @@ def _harm(fault: Fault) -> str | None:
     return f"It reached {_PLACES.get(str(place), f'`{place}`')}." if place else None
 
 
+def _cure(fault: Fault) -> str | None:
+    if fault.facts.get("cause") != "unwritten":
+        return None
+    return (
+        f"{'Widen its grid or its mask' if fault.op else 'Write all of it first'}, or allocate it with `torch.zeros`."
+    )
+
+
 RULE = RunRule(
     name="non-finite",
     what="A launch made a NaN or an infinity from inputs that had none, and it reached a loss, a gradient, a parameter "
     "or the host. The finding gives the step, the module, the line and the element, and in a Triton kernel the op and "
     "its operands. Only `irscope debug` checks this. A mask of `-inf`, a value that is discarded or cleaned, and an "
-    "overflow that `GradScaler` absorbs are no faults.",
+    "overflow that `GradScaler` absorbs are no faults. Nor is memory that was never written, until it spoils training.",
     why="One such value spreads to every weight within a step, and shows far from the line that made it.",
     example="h = torch.sqrt(h + floor)  # floor has been annealed below zero",
     fix="Keep the op's operands inside its domain: clamp before `sqrt` and `log`, add an epsilon to a divisor, "
     "subtract the maximum before `exp`, and use f32 or bf16 where f16 overflows. In backward, clamp the input of the "
-    "forward line, since a `where` after it does not stop a NaN gradient. Leave each row of a mask one position. "
-    "Where memory was never written, allocate it with `torch.zeros`.",
+    "forward line, since a `where` after it does not stop a NaN gradient. Leave each row of a mask one position.",
     check=check,
     can_check=partial(was_checked, check="nan"),
 )

@@ -45,7 +45,7 @@ def run(request, tmp_path_factory):
         ("operands_overwritten_later", "aten::log", [-1], "nan", "computed", "1", "host"),
         ("kernel_whose_buffers_are_reused", "sqrt", [-9], "nan", "computed", "1", "host"),
         ("resized_output", "aten::log", [-2], "nan", "computed", "1", "host"),
-        ("kernel_skips_an_element", None, [], "nan", "unwritten", "1", "loss"),
+        ("kernel_skips_an_element", "store", [], "nan", "unwritten", "1", "loss"),
         ("unwritten_factor", "aten::mul", [], "nan", "unwritten", "1", "loss"),
         ("unwritten_total", "aten::add_", [], "nan", "unwritten", "0", "loss"),
         ("kernel_beside_unwritten_memory", "sqrt", [-9], "nan", "computed", "6", "host"),

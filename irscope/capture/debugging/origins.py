@@ -18,7 +18,7 @@ import torch
 
 from irscope.capture.debugging import guarded_run, operands
 from irscope.capture.debugging.operands import Operand
-from irscope.capture.debugging.pointers import Unchecked
+from irscope.capture.debugging.pointers import Unchecked, store_line
 from irscope.capture.debugging.scans import INF, MINUS_INF, NAN, Kinds, kinds_in, plain
 from irscope.capture.debugging.waiting import Done
 from irscope.capture.debugging.work import FIRST_ARGUMENT, OperatorCall, TritonLaunch, Work
@@ -135,15 +135,13 @@ class Origins:
             done, result = again
             own = kinds_in(result.tensors[output.name])
             if own <= {MINUS_INF} and own != kinds:
-                return inherited or (before.origin if before else self._left(done, output, kinds))
+                return inherited or (
+                    before.origin if before else _left_unwritten(result, output, kinds, done.is_scaled)
+                )
             kinds, output = own, output._replace(tensor=result.tensors[output.name])
             sources = {name: source for name, source in sources.items() if name not in stale}
             inherited = _inherited(kinds, list(sources.values()))
         return inherited or self._made(done, copies, output, kinds, list(sources.values()))
-
-    def _left(self, done: Done, output: Operand, kinds: Kinds) -> Origin:
-        facts, _ = locate(output, _worst(kinds))
-        return Origin(_bare(done.work), _worst(kinds), "unwritten", facts | {"is_output": True}, {}, done.is_scaled)
 
     def _arrival(self, done: Done, operand: Operand, kinds: Kinds, is_data: bool = False) -> Taint:
         """The work read a value that nothing was seen to write."""
@@ -202,6 +200,12 @@ class Origins:
                 origin.work = replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *copies), notes={}, saved={})
                 origin.copied_bytes = size
                 self._with_copies.add(origin)
+
+
+def _left_unwritten(launch: TritonLaunch, output: Operand, kinds: Kinds, is_scaled: bool) -> Origin:
+    facts, _ = locate(output, _worst(kinds))
+    line = store_line(launch, output.name)
+    return Origin(_bare(launch), _worst(kinds), "unwritten", facts, {}, is_scaled, op="store", ir_line=line)
 
 
 def guilty_for(origin: Origin) -> Origin:

@@ -334,6 +334,13 @@ def _find_routes(launch: TritonLaunch) -> list[_Route]:
     return routes
 
 
+def store_line(launch: TritonLaunch, path: str) -> int | None:
+    """Give the TTIR's line of the first op that writes this tensor."""
+    parameter = [name for name, _ in passed(launch)].index(path)
+    writes = (access for access in flow_of(launch).accesses if access.kind != "load")
+    return next((access.op.line for access in writes if parameter in access.origins), None)
+
+
 def written_paths(launch: TritonLaunch) -> set[str] | None:
     """Name the tensors that the kernel may write, or give None if that is not known."""
     return _paths(launch, "written")

@@ -300,15 +300,9 @@ class Comparison:
                 guilty = path if stored is wrong else guilty
         with guarded("finding a kernel's store"):
             if self._launch and guilty:
-                fault = replace(fault, op="store", ir_line=_store_line(self._launch, guilty))
+                fault = replace(fault, op="store", ir_line=pointers.store_line(self._launch, guilty))
         self._count()
         CHECKER.report(fault, self._launch, expected)
-
-
-def _store_line(launch: TritonLaunch, path: str) -> int | None:
-    parameter = [name for name, _ in pointers.passed(launch)].index(path)
-    writes = (access for access in pointers.flow_of(launch).accesses if access.kind != "load")
-    return next((access.op.line for access in writes if parameter in access.origins), None)
 
 
 def _is_spent(node: Node, readers: Counter[Node]) -> bool:
