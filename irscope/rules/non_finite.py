@@ -15,6 +15,7 @@ from irscope.rules.finding import Finding
 from irscope.rules.rule import RunRule
 
 _VALUES = {"nan": "a NaN", "inf": "+inf", "-inf": "−inf"}
+_SUMS = re.compile(r"aten::(mm|bmm|addmm|baddbmm|convolution|sum)")  # these can only overflow
 _PLACES = {
     "loss": "the loss",
     "gradient": "a gradient",
@@ -96,7 +97,10 @@ def _harm(fault: Fault) -> str | None:
 
 
 def _cure(fault: Fault) -> str | None:
-    if fault.facts.get("cause") != "unwritten":
+    cause, work = fault.facts.get("cause"), fault.op or fault.operator or ""
+    if cause == "computed" and fault.facts.get("dtype") == "float16" and _SUMS.fullmatch(work):
+        return "float16 ends at 65,504, so compute it in bfloat16 or float32."
+    if cause != "unwritten":
         return None
     return (
         f"{'Widen its grid or its mask' if fault.op else 'Write all of it first'}, or allocate it with `torch.zeros`."

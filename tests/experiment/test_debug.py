@@ -70,6 +70,7 @@ def test_trial_launches_are_not_counted_and_a_graphs_are_unchecked(debugged):
 
 def test_it_is_no_baseline(debugged):
     assert not load(debugged).compiles
+    assert [tuning.duration_ns for tuning in load(debugged).tunings] == [None]
     printed = irscope("check", "samples/matmul.irscope", "--baseline", debugged, status=1).stdout
     assert "a run of `irscope debug` says nothing of speed or memory" in printed
 
@@ -141,14 +142,24 @@ def test_without_a_fault_it_exits_as_the_script_did(tmp_path):
     assert "Checked: nothing" in irscope("debug", "--target", "cpu", "plain.py", cwd=tmp_path, status=3).stderr
 
 
-def test_try_cures_an_overrun_without_launching_it(debugged, stand_in, tmp_path):
-    """The kept view is moved on by four elements, so that it ends 16 bytes past its storage."""
-    path = Path(shutil.copy(debugged, tmp_path))
+def as_an_overrun(debugged, folder, **view):
+    path = Path(shutil.copy(debugged, folder))
     [record] = shutil.copytree(f"{debugged}.kept", Path(f"{path}.kept")).glob("*/launch.json")
     launch = json.loads(record.read_text())
-    launch["arguments"]["x_ptr"]["view"]["offset"] += 4
-    launch["arguments"]["x_ptr"]["view"] |= {"shape": [60], "strides": [1]}
+    launch["arguments"]["x_ptr"]["view"] |= view
     record.write_text(json.dumps({**launch, "fault": "bounds"}))
+    return path
+
+
+def test_the_repro_of_an_overrun_into_the_next_slice_shows_it(debugged, tmp_path):
+    irscope("repro", as_an_overrun(debugged, tmp_path, shape=[60], strides=[1]), "root", "-o", tmp_path / "bug")
+    result = irscope("trace", "--target", "sm_90", "--op-map", "none", "bug/repro.py", cwd=tmp_path, status=1)
+    assert "outside its tensors: it writes outside x_ptr" in result.stdout
+
+
+def test_try_cures_an_overrun_without_launching_it(debugged, stand_in, tmp_path):
+    """The kept view is moved on by four elements, so that it ends 16 bytes past its storage."""
+    path = as_an_overrun(debugged, tmp_path, offset=4, shape=[60], strides=[1])
     trace = load(path)
     subject = stand_in.open(path, trace, guilty(trace))
     trial = subject.run(subject.compile(TrialChange({"count": 60}, grid="1")).result())

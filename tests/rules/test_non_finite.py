@@ -43,6 +43,15 @@ ELEMENT = {"tensor": "out_ptr0", "dtype": "float16", "shape": "8_512", "element"
             "a NaN came in with the host's data, through `aten::_to_copy`. It reached `argmax`.",
         ),
         (
+            {"op": "store", "facts": {"value": "nan", "cause": "unwritten", "reached": "loss"}},
+            "the store in `fused` left part of its output unwritten, and that memory held a NaN. It reached the loss. "
+            "Widen its grid or its mask, or allocate it with `torch.zeros`.",
+        ),
+        (
+            {"operator": "aten::mm", "facts": {"value": "inf", "cause": "computed", "dtype": "float16"}},
+            "`aten::mm` made +inf from finite inputs. float16 ends at 65,504, so compute it in bfloat16 or float32.",
+        ),
+        (
             {"facts": {"value": "inf", "cause": "unchecked"}},
             "the loss held +inf that no checked launch had written. An unchecked kernel, step or rank made it.",
         ),
