@@ -42,7 +42,8 @@ def _making(placed: PlacedFault) -> str:
         return f"{value} came in with the host's data, through {work}."
     if cause == "unchecked":
         reader = f"{work} read" if name else "the loss held"
-        return f"{reader} {value} that no checked launch had written. An unchecked kernel, step or rank made it."
+        makers = "A CUDA graph, or an unchecked kernel, step or rank"
+        return f"{reader} {value} that no checked launch had written. {makers} made it."
     if cause == "unwritten" and fault.op:
         return f"the store in {work} left part of its output unwritten, and that memory held {value}."
     if cause == "unwritten":

@@ -64,6 +64,11 @@ def test_the_work_that_made_the_value_is_named(run, case, maker, operands, value
     ]
 
 
+def test_a_nan_from_a_cuda_graph_is_reported_where_it_is_read(run):
+    fault = run[2]["at once"]["replayed_graph"]
+    assert (fault["operator"], fault["facts"]) == ("aten::_local_scalar_dense", {"value": "nan", "cause": "unchecked"})
+
+
 def test_harmless_values_are_no_faults(run):
     healthy = {name: fault for name, fault in run[2]["at once"].items() if name.startswith("healthy_")}
     assert len(healthy) == SCRIPT.read_text().count("def healthy_")

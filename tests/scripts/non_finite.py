@@ -242,6 +242,16 @@ def product_onto_unwritten_memory():
 
 
 @case
+def replayed_graph():
+    value = gpu(1.0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logarithm = value.log()
+    value.fill_(-1)
+    graph.replay()
+    logarithm.item()
+
+
+@case
 def healthy_masks():
     allowed = gpu(1.0, 0.0)
     for mask in (allowed.log(), torch.where(allowed > 0, 0.0, -math.inf), gpu(0.0, -3e38) * 2):

@@ -5,6 +5,7 @@ Each output is scanned on its device, and the script runs on. Work whose scan fi
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from irscope import marking
 from irscope.capture.debugging import operands, scans
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.operands import Operand, Operands, Unreadable
-from irscope.capture.debugging.origins import Origin, Origins, guilty_for, locate, name_of
+from irscope.capture.debugging.origins import Origin, Origins, guilty_for, name_of
 from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
 from irscope.capture.debugging.waiting import Done, Waiting
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
@@ -118,6 +119,8 @@ class NonFinite(Check):
             if len(used.written) < len(written) or isinstance(call.result, float | complex):
                 with CHECKER.unseen():
                     self.reach([operand.tensor for operand in used.read], "host")
+                    if isinstance(call.result, float) and math.isnan(call.result):
+                        self._report_unexplained(used.read[0].tensor, call)
             self._watch(call, used, scans_before)
             CHECKER.count(self.name, "operator")
 
@@ -140,18 +143,20 @@ class NonFinite(Check):
         """Report the origin of what these tensors hold, unless it is harmless in this place."""
         with self._waiting.lock:
             self._waiting.settle()
-            for tensor in tensors if self.origins.taints or place == "loss" else ():
-                taint = self.origins.taint_of(tensor)
-                if not (taint or place == "loss") or not _has_values() or not (kinds := kinds_in(tensor)):
+            for tensor in tensors if self.origins.taints else ():
+                if not ((taint := self.origins.taint_of(tensor)) and _has_values() and (kinds := kinds_in(tensor))):
                     continue
-                if taint is None:
-                    value = min(kinds, key=lambda kind: kind != NAN)
-                    facts, _ = locate(Operand("loss", tensor, None), value)
-                    CHECKER.report(Fault(self.name, facts={**facts, "value": value, "cause": "unchecked"}))
-                elif place in TRAINING:
+                if place in TRAINING:
                     self._judge(taint.origin, place, may_be_mask=place == "parameter" and NAN not in kinds)
                 elif NAN in kinds or not (only_nan or (kinds == {MINUS_INF} and tensor.numel() > 1)):
                     self._judge(taint.origin, place, may_be_mask=True)
+
+    def _report_unexplained(self, scalar: Any, reader: Work | None = None) -> None:
+        """A CUDA graph or an extension may have written it."""
+        is_explained = self.origins.taint_of(scalar) or (reader and scalar.untyped_storage() in self.origins.unwritten)
+        if not is_explained and _has_values() and (kinds := kinds_in(scalar)):
+            facts: Facts = {"value": NAN if NAN in kinds else min(kinds), "cause": "unchecked"}
+            CHECKER.report(Fault(self.name, facts=facts), reader)
 
     def _judge(self, origin: Origin, place: str, may_be_mask: bool) -> None:
         guilty = guilty_for(origin)
@@ -171,7 +176,9 @@ class NonFinite(Check):
 
     def before_backward(self, roots: list[Any]) -> None:
         self._judge_gradients()
-        self.reach([root for root in roots if root.numel() == 1], "loss")
+        self.reach(losses := [root for root in roots if root.numel() == 1], "loss")
+        for loss in losses:
+            self._report_unexplained(loss)
 
     def after_backward(self, roots: list[Any]) -> None:
         self._waiting.settle()
