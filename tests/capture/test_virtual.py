@@ -31,6 +31,7 @@ VALUES = [
     "bf16 dot",
     "libdevice",
     "float arguments",
+    "loop counter",
     "benchmark loop",
 ]
 

@@ -42,6 +42,12 @@ def scalars(out_ptr, single, double: tl.float64, CONSTANT: tl.constexpr):
 
 
 @triton.jit
+def counted(out_ptr, count):
+    for i in range(count):
+        tl.store(out_ptr + i.to(tl.int64), (i - 3) // 2)
+
+
+@triton.jit
 def increment(x_ptr, out_ptr):
     tl.store(out_ptr, tl.load(x_ptr) + 1)
 
@@ -71,6 +77,8 @@ same("libdevice", out, x.tanh() + x.erf() + (x * x) ** 1.5 + (1 + x * x).rsqrt()
 out = torch.empty(2, dtype=torch.float64, device=DEVICE)
 scalars[(1,)](out, 0.1, 0.1, CONSTANT=0.5)
 same("float arguments", out, torch.tensor([torch.tensor(0.1).item(), 0.05], dtype=torch.float64))
+counted[(1,)](out := torch.empty(4, dtype=torch.int32, device=DEVICE), 4)
+same("loop counter", out, torch.tensor([-1, -1, 0, 0], dtype=torch.int32))  # a GPU divides towards zero
 counter, result = torch.zeros(2, 1, device=DEVICE)
 for _ in range(3):
     increment[(1,)](counter, counter)

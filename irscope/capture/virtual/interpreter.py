@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import ctypes
 import importlib
 import mmap
@@ -157,5 +158,12 @@ def _interpreted() -> Any:
             patched[id(function.__globals__)] = patch_language(function)
         return patched[id(function.__globals__)]
 
+    def with_tensor_counter(transformer: Any, loop: ast.For) -> Any:
+        """A compiled loop's counter is a tensor, and an assignment makes it one here."""
+        if isinstance(loop.target, ast.Name) and ast.unparse(loop.iter).startswith(("range(", "tl.range(")):
+            loop.body.insert(0, ast.Assign([loop.target], ast.Name(loop.target.id, ast.Load()), lineno=loop.lineno))
+        return transformer.generic_visit(loop)
+
+    interpreter.ASTTransformer.visit_For = with_tensor_counter
     interpreter._patch_lang_tensor, interpreter._patch_lang = with_index, once_per_module
     return wrap
