@@ -40,9 +40,11 @@ def _making(placed: PlacedFault) -> str:
     work = f"`{name}`" if name else "a launch"
     if cause == "host":
         return f"{value} came in with the host's data, through {work}."
+    if cause == "rank":
+        return f"{work} read {value} that a collective had brought from another rank."
     if cause == "unchecked":
         reader = f"{work} read" if name else "the loss held"
-        makers = "A CUDA graph, or an unchecked kernel, step or rank"
+        makers = "A CUDA graph, or an unchecked kernel or step"
         return f"{reader} {value} that no checked launch had written. {makers} made it."
     if cause == "unwritten" and fault.op:
         return f"the store in {work} left part of its output unwritten, and that memory held {value}."

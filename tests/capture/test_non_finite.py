@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import subprocess
 import sys
@@ -50,6 +51,7 @@ def run(request, tmp_path_factory):
         ("unwritten_total", "aten::add_", [], "nan", "unwritten", "0", "loss"),
         ("kernel_beside_unwritten_memory", "sqrt", [-9], "nan", "computed", "6", "host"),
         ("in_place_once_written_in_parts", "aten::log_", [], "nan", "computed", "1", "host"),
+        ("buffer_that_was_cleaned_in_parts", "aten::log_", [], "nan", "computed", "0", "host"),
         ("product_onto_unwritten_memory", "aten::addmm", [], "inf", "computed", "0_0", "host"),
     ],
 )
@@ -87,6 +89,16 @@ def test_the_scans_kernel_in_the_interpreter():
     command = [sys.executable, SCRIPT.with_name("interpreted_scan.py")]
     result = subprocess.run(command, env=environment(TRITON_INTERPRET="1"), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_rank_that_made_it_is_named_and_another_ranks_overflow_is_no_fault(tmp_path):
+    script, trace = SCRIPT.with_name("overflowing_rank.py"), tmp_path / "run.irscope"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    options = ["--only", "nan", "--target", "cpu", "-o", trace]
+    printed = irscope("debug", *options, "--", *torchrun, "--nproc-per-node", "2", script, status=1).stdout
+    assert not math.isfinite(float(printed.splitlines()[1].split()[1]))
+    first = summary(trace)["findings"][0]
+    assert (first["data"]["rank"], first["data"]["step"], first["line"]) == (1, 3, line_of(script, "whose gradient"))
 
 
 def test_a_fault_in_backward_stops_the_run_at_its_forward_line(run):

@@ -53,8 +53,8 @@ ELEMENT = {"tensor": "out_ptr0", "dtype": "float16", "shape": "8_512", "element"
         ),
         (
             {"facts": {"value": "inf", "cause": "unchecked"}},
-            "the loss held +inf that no checked launch had written. A CUDA graph, or an unchecked kernel, step or rank "
-            "made it.",
+            "the loss held +inf that no checked launch had written. "
+            "A CUDA graph, or an unchecked kernel or step made it.",
         ),
     ],
 )

@@ -242,6 +242,14 @@ def product_onto_unwritten_memory():
 
 
 @case
+def buffer_that_was_cleaned_in_parts():
+    values = gpu(-1.0, -1.0).sqrt()
+    values[:1], values[1:] = 1, -2
+    values[1:].log_()
+    values.cpu()
+
+
+@case
 def replayed_graph():
     value = gpu(1.0)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,7 @@ from irscope import marking
 from irscope.capture.debugging import operands, scans
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.operands import Operand, Operands, Unreadable
-from irscope.capture.debugging.origins import Origin, Origins, guilty_for, name_of
+from irscope.capture.debugging.origins import UNWRITTEN, Origin, Origins, guilty_for, name_of
 from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
 from irscope.capture.debugging.waiting import Done, Waiting
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
@@ -30,6 +31,8 @@ from irscope.capture.target import TARGET
 from irscope.model.faults import Facts, Fault
 
 NO_VALUES = "the virtual GPU does not compute its values"
+COLLECTIVE = "it is a collective, whose result is checked where it is read"
+OTHER_RANKS_SECONDS = 10
 LEAST_SCALE = 2.0**-10  # a scaler that has backed off this far is not dealing with an overflow
 ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # These change a tensor's shape or storage in place, and compute nothing.
@@ -79,10 +82,18 @@ class NonFinite(Check):
         except Unreadable:
             return
         scans_before: Sequence[Scan] = ()
-        if used.changed:
-            self._waiting.before_writing(used.changed)
+        if about.is_collective:  # whose schema need not say what it overwrites
+            with CHECKER.unseen():
+                self._waiting.settle()
+                self.origins.forget_cleaned(used.read + used.written)
+        elif used.changed:
+            is_unknown = self._waiting.before_writing(used.changed)
             updated = _on_device(_updated_in_place(used))
-            if about.name not in RESHAPING and any(operand.storage in self.origins.unwritten for operand in updated):
+            if (
+                updated
+                and about.name not in RESHAPING
+                and (is_unknown or any(map(self.origins.may_hold_some, updated)))
+            ):
                 scans_before = scans.start([operand.tensor for operand in updated])
         call.notes[self.name] = used, scans_before
         if about.name in CHOOSING and used.read:
@@ -110,9 +121,12 @@ class NonFinite(Check):
             return
         if not _has_values():
             CHECKER.count(self.name, "operator", NO_VALUES)
+        elif about.is_collective:
+            self.origins.exchange([operand.storage for operand in used.read + used.written], self._is_scaled())
+            CHECKER.count(self.name, "operator", COLLECTIVE)
         elif about.name in ALLOCATING:
             storages = [operand.storage for operand in used.written]
-            self.origins.unwritten.update(storages)  # until the scan has found them finite
+            self.origins.unseen.update(dict.fromkeys(storages, UNWRITTEN))  # until the scan has found them finite
             done = Done(call, [], used.written, False, scans.start([operand.tensor for operand in used.written]))
             self._waiting.add(done, storages, needs_values=False)
         else:
@@ -126,9 +140,11 @@ class NonFinite(Check):
 
     def _watch(self, work: Work, used: Operands, scans_before: Sequence[Scan] = ()) -> None:
         if used.written:
-            is_scaled = self.scaler is not None and (self.is_scaling or torch._C._current_graph_task_id() != -1)
             started = scans.start([operand.tensor for operand in used.written])
-            self._waiting.add(Done(work, used.read, used.written, is_scaled, started, scans_before), used.used)
+            self._waiting.add(Done(work, used.read, used.written, self._is_scaled(), started, scans_before), used.used)
+
+    def _is_scaled(self) -> bool:
+        return self.scaler is not None and (self.is_scaling or torch._C._current_graph_task_id() != -1)
 
     def _follow(self, done: Done) -> None:
         name = operands.signature(done.work.operator).name if isinstance(done.work, OperatorCall) else None
@@ -153,7 +169,8 @@ class NonFinite(Check):
 
     def _report_unexplained(self, scalar: Any, reader: Work | None = None) -> None:
         """A CUDA graph or an extension may have written it."""
-        is_explained = self.origins.taint_of(scalar) or (reader and scalar.untyped_storage() in self.origins.unwritten)
+        unseen = self.origins.unseen.get(scalar.untyped_storage())
+        is_explained = self.origins.taint_of(scalar) or (reader and unseen)  # another rank speaks for itself
         if not is_explained and _has_values() and (kinds := kinds_in(scalar)):
             facts: Facts = {"value": NAN if NAN in kinds else min(kinds), "cause": "unchecked"}
             CHECKER.report(Fault(self.name, facts=facts), reader)
@@ -167,6 +184,9 @@ class NonFinite(Check):
             return
         is_meant = guilty.cause == "constant" or (guilty.cause == "mask" and guilty.value != NAN)
         if not (may_be_mask and is_meant):
+            if guilty.cause == "rank":  # which knows more, and whose report ends this process too
+                CHECKER.write_progress()
+                time.sleep(OTHER_RANKS_SECONDS)
             facts: Facts = {"value": guilty.value, "cause": guilty.cause, "reached": place, **guilty.facts}
             fault = Fault(self.name, op=guilty.op, ir_line=guilty.ir_line, facts=facts, values=guilty.values)
             CHECKER.report(fault, guilty.work)
@@ -276,7 +296,7 @@ def _follow_script(check: NonFinite) -> None:
         tensor = allocate(*args)
         if CHECKER.is_checking and not RECORDER.capture:
             with torch._C.DisableTorchFunction():
-                check.origins.unwritten.add(tensor.untyped_storage())
+                check.origins.unseen[tensor.untyped_storage()] = UNWRITTEN
         return tensor
 
     scale = torch.amp.GradScaler.scale

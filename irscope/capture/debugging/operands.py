@@ -79,6 +79,7 @@ class Signature(NamedTuple):
     results: tuple[str | None, ...]  # None for one that is an argument, or scratch memory
     is_listwise: bool
     is_view: bool
+    is_collective: bool
 
 
 class Unreadable(Exception):
@@ -109,6 +110,7 @@ def signature(operator: Any) -> Signature:
         results,
         schema.name.startswith(LISTWISE),
         operator.is_view,
+        "c10d" in operator.namespace,
     )
 
 

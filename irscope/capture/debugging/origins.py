@@ -27,7 +27,7 @@ from irscope.capture.target import TARGET
 from irscope.model.faults import Facts
 
 # It was computed from finite inputs, written on purpose, made from such a constant, or not made by checked work.
-Cause = Literal["computed", "constant", "mask", "host", "unchecked", "unwritten"]
+Cause = Literal["computed", "constant", "mask", "host", "unchecked", "unwritten", "rank"]
 COPIES_BYTES = 8 << 30  # of the inputs of launches that may yet turn out guilty
 NORMALIZING = re.compile("softmax|attention")  # these take -inf as a mask, whatever made it
 _serials = itertools.count()
@@ -63,6 +63,16 @@ class Taint(NamedTuple):
     kinds: Kinds
 
 
+class Unseen(NamedTuple):
+    """A storage may hold such values that no scan has seen, until all of it has been written again."""
+
+    cause: Cause
+    is_scaled: bool = False
+
+
+UNWRITTEN = Unseen("unwritten")
+
+
 def is_on_host(tensor: Any) -> bool:
     return bool(tensor.is_cpu and not TARGET.is_cpu)
 
@@ -70,7 +80,7 @@ def is_on_host(tensor: Any) -> bool:
 class Origins:
     def __init__(self) -> None:
         self.taints: weakref.WeakKeyDictionary[Any, Taint] = weakref.WeakKeyDictionary()  # by storage
-        self.unwritten: weakref.WeakSet[Any] = weakref.WeakSet()  # storages where an earlier tensor may have left some
+        self.unseen: weakref.WeakKeyDictionary[Any, Unseen] = weakref.WeakKeyDictionary()  # by storage
         self._with_copies: weakref.WeakSet[Origin] = weakref.WeakSet()
 
     def taint_of(self, tensor: Any) -> Taint | None:
@@ -83,8 +93,8 @@ class Origins:
             self._clear(output)
 
     def _clear(self, output: Operand) -> None:
-        if (output.storage in self.unwritten or output.storage in self.taints) and _is_whole(output.tensor):
-            self.unwritten.discard(output.storage)
+        if self.may_hold_some(output) and _is_whole(output.tensor):
+            self.unseen.pop(output.storage, None)
             self.taints.pop(output.storage, None)
 
     def follow(self, done: Done) -> None:
@@ -106,8 +116,10 @@ class Origins:
             }
             tainted.append((output, Taint(self._origin(done, copies, output, kinds, sources, before), kinds)))
         for output, taint in tainted:
-            if not _is_whole(output.tensor) and (rest := self.taints.get(output.storage)):
-                taint = Taint(min(rest, taint, key=_gravity).origin, rest.kinds | taint.kinds)
+            if (rest := self.taints.get(output.storage)) and _has_others_beside(output.tensor):
+                # What an earlier step left, as in a bucket of gradients, is about to be overwritten too.
+                is_old = rest.origin.work.step != done.work.step and taint.origin.cause == "computed"
+                taint = Taint((taint if is_old else min(rest, taint, key=_gravity)).origin, rest.kinds | taint.kinds)
             self.taints[output.storage] = taint
 
     def _source(self, done: Done, operand: Operand, held: Kinds) -> Taint:
@@ -148,12 +160,14 @@ class Origins:
         value = _worst(kinds)
         from_host = is_on_host(operand.tensor) or is_data
         cause: Cause = "host" if from_host else "unchecked"
-        if operand.storage in self.unwritten:
-            cause = "unwritten"
+        unseen = self.unseen.get(operand.storage)
+        if unseen and (unseen is UNWRITTEN or value != MINUS_INF):
+            cause = unseen.cause
         elif value == MINUS_INF or (from_host and operand.tensor.numel() == 1):
             cause = "constant"
         facts, _ = locate(operand._replace(name="data") if from_host else operand, value)
-        taint = Taint(Origin(_bare(done.work), value, cause, facts, {}, done.is_scaled), kinds)
+        is_scaled = done.is_scaled or bool(unseen and unseen.is_scaled)
+        taint = Taint(Origin(_bare(done.work), value, cause, facts, {}, is_scaled), kinds)
         if not is_on_host(operand.tensor):
             self.taints[operand.storage] = taint
         return taint
@@ -162,6 +176,23 @@ class Origins:
         """torch has filled this tensor from a list or an array, where no operator shows."""
         if kinds := kinds_in(done.written[0].tensor):
             self._arrival(done, done.written[0], kinds, is_data=True)
+
+    def forget_cleaned(self, among: list[Operand]) -> None:
+        """A storage that was written again in parts still has its taint."""
+        for operand in among:
+            if operand.storage in self.taints and not kinds_in(_whole_of(operand.tensor)):
+                del self.taints[operand.storage]
+
+    def may_hold_some(self, operand: Operand) -> bool:
+        return operand.storage in self.unseen or operand.storage in self.taints
+
+    def exchange(self, storages: list[Any], is_scaled: bool) -> None:
+        """A collective is filling these with what other ranks made, and with what any of them held here."""
+        own = min(filter(None, map(self.taints.get, storages)), key=_gravity, default=None)
+        for storage in storages:
+            self.unseen[storage] = Unseen("rank", is_scaled)
+            if own:
+                self.taints.setdefault(storage, own)
 
     def _made(
         self, done: Done, copies: dict[Work, Work], output: Operand, kinds: Kinds, sources: list[Taint]
@@ -253,11 +284,23 @@ def _bare(work: Work) -> Work:
 def _is_inside(origin: Origin, work: Work) -> bool:
     """A custom operator returns what the kernels that it launched have made."""
     inner, outer = origin.work.issued, work.issued
-    return bool(origin.cause != "unchecked" and inner and outer and inner[0] > outer[0])
+    return bool(origin.cause not in ("unchecked", "rank") and inner and outer and inner[0] > outer[0])
 
 
 def _is_whole(tensor: Any) -> bool:
     return bool(tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes())
+
+
+def _has_others_beside(view: Any) -> bool:
+    """Say whether the rest of its storage holds such values too."""
+    if _is_whole(view):
+        return False
+    inside, anywhere = (plain(part).isfinite().logical_not_().count_nonzero() for part in (view, _whole_of(view)))
+    return bool(anywhere > inside)
+
+
+def _whole_of(view: Any) -> Any:
+    return view.new_empty(0).set_(view.untyped_storage())
 
 
 def _worst(kinds: Kinds) -> str:
@@ -305,7 +348,7 @@ def _rerun(done: Done, launch: TritonLaunch, stale: list[str]) -> tuple[Done, Tr
         for output in (output for output in done.written if output.storage not in read):
             cleaned.tensors[output.name].zero_()
         for tensor in (cleaned.tensors[name] for name in stale):
-            whole = tensor.new_empty(0).set_(tensor.untyped_storage())  # a view's elements may overlap
+            whole = _whole_of(tensor)  # a view's elements may overlap
             whole.copy_(plain(whole).nan_to_num(0, 0, 0))
         result = guarded_run.on_copies(cleaned)
         if not guarded_run.find_strays(result, guarded_run.storage_extents(result), writes=True):

@@ -20,6 +20,7 @@ from irscope.capture.debugging.work import OperatorCall, Work, viewed_in, with_t
 from irscope.capture.target import TARGET
 
 MOST_WAITING, MOST_BYTES = 512, 8 << 30
+LARGEST_COPY = 256 << 20  # a larger one would take longer than the GPU idles after a wait
 FREE_SHARE = 8  # what waits may keep this fraction of the GPU's free memory from the script
 ASK_EVERY = 128  # launches, how much is free
 
@@ -33,7 +34,7 @@ class Done:
     written: list[Operand]
     is_scaled: bool
     scans: Sequence[Scan]
-    scans_before: Sequence[Scan] = ()  # of what an operator updates in place, if that may never have been written
+    scans_before: Sequence[Scan] = ()  # of what an operator updates in place, where that may not be finite
     was_finite: bool | None = None  # as they found it
     versions: dict[Any, _Version] = field(default_factory=dict)  # by storage
 
@@ -76,20 +77,24 @@ class Waiting:
             while len(self._queue) > MOST_WAITING or self._bytes > self._room:
                 self._finish_oldest()
 
-    def before_writing(self, storages: Iterable[Any], saved: Mapping[int, Any] | None = None) -> None:
-        """`saved` has the copies that were just made for another reason, by the address of the original."""
+    def before_writing(self, storages: Iterable[Any], saved: Mapping[int, Any] | None = None) -> bool:
+        """Say whether work on them still waits. `saved` has copies that were just made, by the original's address."""
+        is_waiting = False
         with self.lock:
             for storage in storages:
                 if not (version := self._current.get(storage)):
                     continue
-                if self._bytes + version.size > self._room or all(map(Scan.is_done, version.last_user.scans)):
+                copy = saved.get(storage.data_ptr()) if saved else None
+                is_large = copy is None and version.size > min(LARGEST_COPY, self._room - self._bytes)
+                if is_large or all(map(Scan.is_done, version.last_user.scans)):
                     while storage in self._current:
                         self._finish_oldest()
                     continue
-                if (copy := saved.get(storage.data_ptr()) if saved else None) is None:
+                if copy is None:
                     with CHECKER.unseen():
                         copy = storage.clone()
-                self._current.pop(storage).copy = copy
+                self._current.pop(storage).copy, is_waiting = copy, True
+        return is_waiting
 
     def settle(self) -> None:
         with self.lock:
