@@ -112,8 +112,6 @@ def _listed(facts: RunFacts, fault: GpuFault, likeliest: Suspect | None) -> Iter
         yield f"Any of {text.count(fault.count, 'launch', 'launches')} could be the one."
     if likeliest:
         yield f"The likeliest is {_launch(facts, likeliest)}: {_odd(likeliest)}."
-    if not facts.trace.debugging:
-        yield f"To be sure, run `{_debug_command(facts)}`."
     others = (suspect for suspect in fault.suspects if not (likeliest and suspect.odd))
     named = list(
         dict.fromkeys(_launch(facts, other) + (f", where {_odd(other)}" * bool(other.odd)) for other in others)
@@ -121,6 +119,8 @@ def _listed(facts: RunFacts, fault: GpuFault, likeliest: Suspect | None) -> Iter
     if named:
         subject = "The others" if likeliest else "They"
         yield f"{subject} {'include' if named[_LISTED:] else 'are'} {'; '.join(named[:_LISTED])}."
+    if not facts.trace.debugging:  # last, since a long message loses its middle
+        yield f"To be sure, run `{_debug_command(facts)}`."
 
 
 def _debug_command(facts: RunFacts) -> str:

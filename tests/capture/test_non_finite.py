@@ -101,6 +101,16 @@ def test_the_rank_that_made_it_is_named_and_another_ranks_overflow_is_no_fault(t
     assert (first["data"]["rank"], first["data"]["step"], first["line"]) == (1, 3, line_of(script, "whose gradient"))
 
 
+def test_a_compiled_graph_runs_again_only_to_find_the_launch_and_the_script_does_not_notice(tmp_path):
+    script, trace = SCRIPT.with_name("whole_graph.py"), tmp_path / "run.irscope"
+    printed = irscope("debug", "--only", "nan", "--target", "cpu", "-o", trace, script, status=1).stdout
+    # Each launch is checked before the first step ends, in a call that is watched, and in a second run.
+    assert printed.strip() == "[0, 1, 3, 4, 6] 7.0 True"
+    [finding] = summary(trace)["findings"]
+    assert (finding["data"]["operator"], finding["data"]["step"]) == ("aten::mm", 6)
+    assert finding["data"]["reached"] == "host"
+
+
 def test_a_fault_in_backward_stops_the_run_at_its_forward_line(run):
     trace, printed, _ = run
     [finding] = summary(trace)["findings"]

@@ -342,7 +342,7 @@ def misjudged_scans():
             whole = torch.full((length + 8,), 50000.0, device="cuda")
             whole[at] = value
             view = whole.to(dtype)[3 : length + 3]
-            for tensors in ([view], [view[1:2]] * 20 + [view]):
+            for tensors in ([view], [view[1:2]] * 20 + [view, view[5:9000]]):
                 if scans.start(tensors)[0].finish() == (3 <= at < length + 3):
                     misjudged.append(f"{dtype} at {at} of {len(tensors)}")
     return misjudged

@@ -69,6 +69,7 @@ class Check:
 
 class _PerThread(threading.local):
     inside = 0
+    excused: CheckName | None = None
 
 
 _THREAD = _PerThread()
@@ -118,7 +119,7 @@ class Checker:
     def __init__(self, names: str) -> None:
         self.names = cast(tuple[CheckName, ...], tuple(filter(None, names.split(","))))
         self.step = 0
-        self._has_steps = self._is_stopping = False
+        self.has_steps = self._is_stopping = False
         self.checks: list[Check] = []
         self._listeners: dict[str, list[tuple[Check, Callable[..., None]]]] = defaultdict(list)  # by the method
         self.rounding: list[RoundingNote] = []  # a check replaces or extends this list
@@ -153,6 +154,19 @@ class Checker:
             yield
         finally:
             _THREAD.inside -= 1
+
+    @contextmanager
+    def without(self, check: CheckName) -> Iterator[None]:
+        """That check hears of nothing that this thread does in here, and counts it for itself."""
+        _THREAD.excused = check
+        try:
+            with self.resting() if self.names == (check,) else nullcontext():
+                yield
+        finally:
+            _THREAD.excused = None
+
+    def is_checking_for(self, check: CheckName) -> bool:
+        return self.is_checking and _THREAD.excused != check
 
     def unseen(self) -> AbstractContextManager[None]:
         """Neither the trace, the checks, autograd, autocast nor a mode of the script's sees the work in here."""
@@ -203,7 +217,7 @@ class Checker:
             fault,
             kernel=fault.kernel or (work.kernel if isinstance(work, TritonLaunch) else None),
             operator=fault.operator or (work.name if isinstance(work, OperatorCall) else None),
-            step=step if self._has_steps or _has_optimizer() else None,
+            step=step if self.has_steps or _has_optimizer() else None,
             facts=_storable(fault.facts),
             values=_storable(fault.values),
         )
@@ -237,7 +251,7 @@ class Checker:
 
     def _tell(self, method: str, *work: Work) -> None:
         for check, listen in self._listeners[method]:
-            if work and check.name in work[0].failed:
+            if work and (check.name == _THREAD.excused or check.name in work[0].failed):
                 continue
             try:
                 listen(*work)
@@ -260,7 +274,7 @@ class Checker:
             with self.unseen():
                 self._tell("end_step")
             self.write_progress()
-        self.step, self._has_steps = number, True
+        self.step, self.has_steps = number, True
 
     def finish(self) -> None:
         if SPOOL.is_open:

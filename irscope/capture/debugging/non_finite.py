@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +23,9 @@ from irscope.capture.debugging.operands import Operand, Operands, Unreadable
 from irscope.capture.debugging.origins import UNWRITTEN, Origin, Origins, guilty_for, name_of
 from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
 from irscope.capture.debugging.waiting import Done, Waiting
+from irscope.capture.debugging.whole_graphs import WholeGraphs
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
+from irscope.capture.import_hooks import on_import
 from irscope.capture.memory_owners import OPTIMIZERS
 from irscope.capture.patching import around, patch
 from irscope.capture.recorder import RECORDER
@@ -51,6 +54,7 @@ class NonFinite(Check):
     def __init__(self) -> None:
         self.origins = Origins()
         self._waiting = Waiting(self.origins.clear, self._follow)
+        self.graphs = WholeGraphs(self.origins, self._waiting)
         self._gradients: set[Origin] = set()  # what backward left behind, unless the script cleans it
         self.scaler: Any = None  # that has scaled a loss in this step
         self.is_scaling = False
@@ -89,11 +93,7 @@ class NonFinite(Check):
         elif used.changed:
             is_unknown = self._waiting.before_writing(used.changed)
             updated = _on_device(_updated_in_place(used))
-            if (
-                updated
-                and about.name not in RESHAPING
-                and (is_unknown or any(map(self.origins.may_hold_some, updated)))
-            ):
+            if updated and about.name not in RESHAPING and (is_unknown or self.origins.suspects_among(updated)):
                 scans_before = scans.start([operand.tensor for operand in updated])
         call.notes[self.name] = used, scans_before
         if about.name in CHOOSING and used.read:
@@ -139,6 +139,7 @@ class NonFinite(Check):
             CHECKER.count(self.name, "operator")
 
     def _watch(self, work: Work, used: Operands, scans_before: Sequence[Scan] = ()) -> None:
+        self.graphs.note(work, used)
         if used.written:
             started = scans.start([operand.tensor for operand in used.written])
             self._waiting.add(Done(work, used.read, used.written, self._is_scaled(), started, scans_before), used.used)
@@ -294,10 +295,16 @@ def _follow_script(check: NonFinite) -> None:
     @around(torch._C._dynamo.guards, "_empty_strided_cuda")  # by which Inductor's code goes round the operators
     def _(allocate: Any, *args: Any) -> Any:
         tensor = allocate(*args)
-        if CHECKER.is_checking and not RECORDER.capture:
+        if CHECKER.is_checking_for("nan") and not RECORDER.capture:
             with torch._C.DisableTorchFunction():
                 check.origins.unseen[tensor.untyped_storage()] = UNWRITTEN
         return tensor
+
+    @on_import("torch._inductor.output_code")
+    def _follow_graphs(module: Any) -> None:
+        @around(module.CompiledFxGraph, "__call__")
+        def _(call: Any, graph: Any, inputs: Any) -> Any:
+            return check.graphs.run(graph, partial(call, graph), inputs)
 
     scale = torch.amp.GradScaler.scale
 

@@ -89,11 +89,11 @@ class Origins:
 
     def clear(self, done: Done) -> None:
         """All that it wrote is finite."""
-        for output in done.written:
+        for output in self.suspects_among(done.written):
             self._clear(output)
 
     def _clear(self, output: Operand) -> None:
-        if self.may_hold_some(output) and _is_whole(output.tensor):
+        if _is_whole(output.tensor):
             self.unseen.pop(output.storage, None)
             self.taints.pop(output.storage, None)
 
@@ -183,8 +183,11 @@ class Origins:
             if operand.storage in self.taints and not kinds_in(_whole_of(operand.tensor)):
                 del self.taints[operand.storage]
 
-    def may_hold_some(self, operand: Operand) -> bool:
-        return operand.storage in self.unseen or operand.storage in self.taints
+    def suspects_among(self, among: list[Operand]) -> list[Operand]:
+        """Give those that may hold such a value."""
+        if not (self.unseen or self.taints):
+            return []
+        return [operand for operand in among if operand.storage in self.unseen or operand.storage in self.taints]
 
     def exchange(self, storages: list[Any], is_scaled: bool) -> None:
         """A collective is filling these with what other ranks made, and with what any of them held here."""

@@ -25,6 +25,7 @@ from irscope.capture.debugging.reference_plan import (
     is_view,
     operator_name,
 )
+from irscope.capture.debugging.work import free_bytes
 
 TOO_LARGE = "its reference does not fit in memory"
 BYTES_PER_ELEMENT = 48  # the four runs of a node, and their temporaries
@@ -83,11 +84,7 @@ def rounding_of(dtype: torch.dtype) -> float:
 def require_room(elements: int, device: torch.device) -> None:
     if elements < CHUNK:
         return
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        room = torch.cuda.mem_get_info(device)[0] + cached
-    else:
-        room = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    room = free_bytes(device) if device.type == "cuda" else os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if elements * BYTES_PER_ELEMENT > room:
         raise NotComparable(TOO_LARGE)
 

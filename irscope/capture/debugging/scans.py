@@ -24,7 +24,8 @@ NAN, INF, MINUS_INF = "nan", "inf", "-inf"
 Kinds = frozenset[str]
 _TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32", torch.float64: "fp64"}
 _BLOCK_BYTES = 16 << 10
-_MOST_APART = 8  # tensors of one launch. More are summed first
+_MOST_APART = 6  # tensors of one type that get a launch each. More share one, through a table
+_MOST_PROGRAMS = 512  # for each row of a table
 _SPARSEST = 4  # a view that spans this many times its elements is copied first
 _FLAGS = 1024  # that are pinned at a time
 _idle: dict[int, list[Scan]] = defaultdict(list)
@@ -44,7 +45,7 @@ def kinds_in(tensor: Any) -> Kinds:
 
 
 class Scan:
-    """It covers some tensors of one device. Its flag may also be raised by what lies between a view's elements."""
+    """It covers some tensors of one device. Its flag may also be raised by what lies between a view's rows."""
 
     def __init__(self, flag: ctypes.c_int32, device: int = -1) -> None:
         self.flag, self.device = flag, device
@@ -64,15 +65,16 @@ class Scan:
         return is_finite
 
 
+def are_finite(scans: Sequence[Scan]) -> bool:
+    return sum(map(Scan.finish, scans)) == len(scans)
+
+
 def start(tensors: Sequence[Any]) -> list[Scan]:
     """Queue the scans behind the work that is on each device's current stream."""
     device = tensors[0].get_device()
     if not (TARGET.is_real_gpu and _has_kernel(device)):
         with CHECKER.unseen():
             return [Scan(ctypes.c_int32(any(map(kinds_in, tensors))))]
-    if len(tensors) > _MOST_APART:
-        with CHECKER.unseen():
-            tensors = _sums(tensors)
     if device == torch._C._cuda_getDevice() and all(tensor.get_device() == device for tensor in tensors[1:]):
         return [_start_on(device, tensors)]
     scans = []
@@ -84,18 +86,27 @@ def start(tensors: Sequence[Any]) -> list[Scan]:
 
 def _start_on(device: int, tensors: Sequence[Any]) -> Scan:
     scan, stream = (_idle[device] or _more_scans(device)).pop(), torch._C._cuda_getCurrentRawStream(device)
-    flag = ctypes.addressof(scan.flag)
+    stretches: dict[Any, list[tuple[int, int, int]]] = defaultdict(list)
+    copies = []  # which must outlive the launch
+    for tensor in tensors:
+        elements = span_of(tensor)
+        if tensor.dtype not in _TYPES or elements > _SPARSEST * tensor.numel():
+            with CHECKER.unseen():
+                copies.append(tensor := plain(tensor).contiguous())
+            elements = tensor.numel()
+        first = (address := tensor.data_ptr()) % 16 // tensor.itemsize
+        stretches[tensor.dtype].append((address & -16, first, first + elements))
     with CHECKER.own_launch():
-        for tensor in tensors:
-            elements = span_of(tensor)
-            if tensor.dtype not in _TYPES or elements > _SPARSEST * tensor.numel():
+        for dtype, rows in stretches.items():
+            kernel, block = _kernel(dtype, device), _BLOCK_BYTES // dtype.itemsize
+            launches = [(-(-row[2] // block), 1, row) for row in rows]
+            if len(rows) > _MOST_APART:
                 with CHECKER.unseen():
-                    tensor = plain(tensor).contiguous()
-                elements = tensor.numel()
-            kernel, size, address = _kernel(tensor.dtype, device), tensor.itemsize, tensor.data_ptr()
-            first, block = address % 16 // size, _BLOCK_BYTES // size
-            head = -(-(first + elements) // block), 1, 1, stream, kernel.function, kernel.packed_metadata
-            kernel.run(*head, None, None, None, address & -16, first, first + elements, flag, None, block)
+                    copies.append(torch.tensor(rows, dtype=torch.int64, device="cpu").cuda(non_blocking=True))
+                launches = [(min(max(launches)[0], _MOST_PROGRAMS), len(rows), (copies[-1].data_ptr(), 0, 0))]
+            for programs, listed, row in launches:
+                head = programs, listed, 1, stream, kernel.function, kernel.packed_metadata, None, None, None
+                kernel.run(*head, *row, ctypes.addressof(scan.flag), None, block)
     torch._C._CudaEventBase.record(scan.event, _stream(device, stream))
     return scan
 
@@ -128,14 +139,3 @@ def _more_scans(device: int) -> list[Scan]:
         _pinned.append(flags := torch.zeros(_FLAGS, dtype=torch.int32, device="cpu", pin_memory=True))
     _idle[device] += [Scan(ctypes.c_int32.from_address(flags.data_ptr() + 4 * at), device) for at in range(_FLAGS)]
     return _idle[device]
-
-
-def _sums(tensors: Sequence[Any]) -> list[Any]:
-    """A sum is finite only if every term is. One that overflows costs only a closer look."""
-    groups: dict[tuple[Any, int], list[Any]] = defaultdict(list)
-    for tensor in tensors:
-        groups[tensor.dtype, tensor.get_device()].append(tensor if tensor.dtype in _TYPES else plain(tensor))
-    return [
-        torch.stack(torch._foreach_norm(group, 1, dtype=torch.promote_types(group[0].dtype, torch.float32)))
-        for group in groups.values()
-    ]

@@ -15,7 +15,7 @@ import torch
 
 from irscope.capture.debugging.checker import CHECKER
 from irscope.capture.debugging.operands import Operand, storage_of
-from irscope.capture.debugging.scans import Scan
+from irscope.capture.debugging.scans import Scan, are_finite
 from irscope.capture.debugging.work import OperatorCall, Work, viewed_in, with_tensors
 from irscope.capture.target import TARGET
 
@@ -110,8 +110,8 @@ class Waiting:
                 if version.copy is None:
                     del self._current[storage]
         if done.scans_before:
-            done.was_finite = _are_finite(done.scans_before)
-        if _are_finite(done.scans):
+            done.was_finite = are_finite(done.scans_before)
+        if are_finite(done.scans):
             self._on_finite(done)
             return
         copies = {storage: version.copy for storage, version in versions.items() if version.copy is not None}
@@ -121,10 +121,6 @@ class Waiting:
             # FSDP frees a parameter by shrinking its storage.
             if all(copies.get(operand.storage, operand.storage).nbytes() for operand in done.read + done.written):
                 self._on_suspect(_as_it_was(done, copies))
-
-
-def _are_finite(scans: Sequence[Scan]) -> bool:
-    return sum(map(Scan.finish, scans)) == len(scans)
 
 
 def _as_it_was(done: Done, copies: Mapping[Any, Any]) -> Done:

@@ -156,6 +156,14 @@ def _add_tensors(tensors: dict[str, Any], named: Iterable[tuple[str, Any]]) -> N
             _add_tensors(tensors, [(path, value.base)])
 
 
+def free_bytes(device: Any) -> int:
+    """Count what torch's allocator has cached, too."""
+    cuda = sys.modules["torch"].cuda
+    stats = cuda.memory_stats_as_nested_dict(device)
+    reserved, allocated = (stats[name]["all"]["current"] for name in ("reserved_bytes", "allocated_bytes"))
+    return int(cuda.mem_get_info(device)[0] + reserved - allocated)
+
+
 def span_of(tensor: Any) -> int:
     """Count the elements from the tensor's first to its last, with those of others that lie between."""
     if tensor.is_contiguous():  # as an empty one is
