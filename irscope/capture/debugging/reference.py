@@ -135,6 +135,9 @@ class Comparison:
         if following is None:
             _running.comparison = self._outer
             if self.is_new:
+                if TARGET.is_real_gpu:
+                    with CHECKER.unseen():  # or the blocks of the f64 runs would be lost to all but torch
+                        torch.cuda.empty_cache()
                 self._plan.attempts += (is_open := NOT_FINITE in self._verdicts.values())
                 if not is_open or self._plan.attempts > ATTEMPTS:
                     self._seen[self._key] = self._verdicts

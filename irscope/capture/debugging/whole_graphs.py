@@ -127,8 +127,8 @@ class WholeGraphs:
         held = list(inputs)
         with CHECKER.unseen():
             # A C++ kernel does not say what it writes.
-            changed = {part for at, _, part in _tensors(held) if at in habits.overwritten or TARGET.is_cpu}
-            copies = {storage: storage.clone() for storage in changed}
+            changed = held if TARGET.is_cpu else [held[at] for at in habits.overwritten]
+            copies = {storage: storage.clone() for storage in {storage for *_, storage in _tensors(changed)}}
             random_state = [(generator, generator.get_state()) for generator in _generators(graph)]
         with CHECKER.without("nan"), torch._C._DisableTorchDispatch():
             outputs = call(inputs)
@@ -136,7 +136,7 @@ class WholeGraphs:
             CHECKER.count("nan", kind, launches=launches)
         with guarded("checking a compiled graph's outputs for nan"):
             with CHECKER.unseen():
-                updated = [tensor for _, tensor, storage in _floats(held) if storage in copies]
+                updated = [tensor for _, tensor, storage in _floats(held if copies else ()) if storage in copies]
                 if self._is_clean(outputs, updated, storages, habits):
                     self._habits[graph.cache_key] = habits
                     return outputs
@@ -187,9 +187,11 @@ def _floats(values: Sequence[Any]) -> Iterator[tuple[int, Any, Any]]:
 
 
 def _are_finite(tensors: list[Any]) -> bool:
-    """A scan would also see what lies in the padding between rows."""
-    tensors = [scans.plain(part).sum(dtype=torch.float32) if span_of(part) > part.numel() else part for part in tensors]
-    return not tensors or scans.are_finite(scans.start(tensors))
+    if not tensors or scans.are_finite(scans.start(tensors)):
+        return True
+    # The scan also saw what lies in the padding between rows.
+    exact = [scans.plain(part).sum(dtype=torch.float32) if span_of(part) > part.numel() else part for part in tensors]
+    return scans.are_finite(scans.start(exact))
 
 
 def _generators(graph: Any) -> list[Any]:
