@@ -38,6 +38,27 @@ def test_a_fused_kernels_fault_has_its_phase_and_op(name, phase, op):
     assert (data["phase"], data["op"]) == (phase, op)
 
 
+def test_an_overrun_into_the_next_slice_is_measured_from_the_view():
+    """Four programs store 1,024 elements into a row of 1,000."""
+    [finding] = summary_of("next_slice")["findings"]
+    assert "24 elements (96 B) past the end of its tensor of 1,000 elements" in finding["message"]
+    assert finding["data"]["is_in_storage"]
+
+
+def test_a_skipped_tail_is_counted():
+    """63 rows of 96 leave 160 elements after the last whole block of 256."""
+    data = summary_of("skipped_tail")["findings"][0]["data"]
+    assert (data["cause"], data["count"], data["op"]) == ("unwritten", 63 * 96 % 256, "store")
+
+
+def test_a_healthy_compiled_model_is_checked_whole_and_says_that_its_graphs_ran_uncaptured():
+    report = summary_of("reduce_overhead")
+    assert answers_in(report) == []
+    rows = [row for row in report["debug"]["coverage"] if row["kind"] == "inductor"]
+    assert [row["checked"] == row["total"] > 0 for row in rows] == [True] * 3
+    assert "uncaptured" in report["debug"]["notes"][0]
+
+
 @pytest.mark.parametrize("name", ["gpt2_eager", "scaled_eager"])
 def test_masks_and_absorbed_overflows_are_checked_and_raise_no_alarm(name):
     assert summary_of(name)["findings"] == []
