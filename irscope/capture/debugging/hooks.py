@@ -136,6 +136,17 @@ def _follow_operators(torch: Any) -> None:
         with following():
             run(thread)
 
+    if not hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals"):
+
+        @on_import("torch._dynamo.guards")
+        def _guard_under_the_mode(guards: Any) -> None:
+            """In torch 2.9, a guard that was made without the mode fails under it, so each call would compile."""
+
+            @around(guards.CheckFunctionManager, "__init__")
+            def _(make: Any, *args: Any, **kwargs: Any) -> None:
+                with following(), CHECKER.resting():
+                    make(*args, **kwargs)
+
     torch._C._push_on_torch_dispatch_stack(mode)
 
 

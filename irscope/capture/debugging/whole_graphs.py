@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -51,6 +51,15 @@ class _Habits:
     output_bytes: int = 0
 
 
+class _Start(NamedTuple):
+    """A call can be made again from this."""
+
+    inputs: list[Any]
+    positions: dict[Any, int]  # of those, by storage
+    copies: dict[Any, Any]  # of the storages that it overwrites
+    random_state: list[tuple[Any, Any]]  # each generator with its state
+
+
 class _PerThread(threading.local):
     learning: _Habits | None = None
 
@@ -67,17 +76,17 @@ class WholeGraphs:
 
     def run(self, graph: Any, call: Call, inputs: list[Any]) -> Any:
         """`call` empties the list of inputs, so that each is freed after its last reader."""
-        habits, storages = self._habits.pop(graph.cache_key, None), None
+        habits, start = self._habits.pop(graph.cache_key, None), None
         # Where the script marks no steps, they are told from the launches, which a second run would upset.
         if CHECKER.is_checking and CHECKER.has_steps and not RECORDER.capture and (TARGET.is_real_gpu or TARGET.is_cpu):
             with CHECKER.unseen(), guarded("preparing a compiled graph's check for nan"):
-                storages = self._prepare(graph, inputs, habits)
-        if storages is None:
+                start = self._prepare(graph, inputs, habits)
+        if start is None:
             return call(inputs)
         if habits:
-            return self._run_whole(graph, call, inputs, storages, habits)
-        habits = _Habits(set(graph.mutated_input_idxs), weakref.WeakKeyDictionary(storages))
-        del storages
+            return self._run_whole(graph, call, inputs, start, habits)
+        habits = _Habits(set(graph.mutated_input_idxs), weakref.WeakKeyDictionary(start.positions))
+        del start
         self._thread.learning = habits
         try:
             outputs = call(inputs)
@@ -88,8 +97,8 @@ class WholeGraphs:
                 self._habits[graph.cache_key] = habits
         return outputs
 
-    def _prepare(self, graph: Any, inputs: list[Any], habits: _Habits | None) -> dict[Any, int] | None:
-        """Give the position of each input's storage, or None if this call must be checked launch by launch."""
+    def _prepare(self, graph: Any, inputs: list[Any], habits: _Habits | None) -> _Start | None:
+        """Give None if this call must be checked launch by launch."""
         has_other_modes = torch._C._len_torch_dispatch_stack() > 1
         if has_other_modes or len(graph.device_idxs) > 1 or not _is_repeatable(graph.source_code):
             return None
@@ -101,7 +110,11 @@ class WholeGraphs:
             if not graph.device_idxs or ROOM * needed > free_bytes(next(iter(graph.device_idxs))):
                 return None
         self._waiting.settle()
-        return storages
+        # A C++ kernel does not say what it writes.
+        changed = [] if not habits else inputs if TARGET.is_cpu else [inputs[at] for at in habits.overwritten]
+        copies = {storage: storage.clone() for storage in {storage for *_, storage in _tensors(changed)}}
+        generators = [torch.default_generator, *(torch.cuda.default_generators[at] for at in graph.device_idxs)]
+        return _Start(list(inputs), storages, copies, [(generator, generator.get_state()) for generator in generators])
 
     def _learn(self, habits: _Habits, outputs: Sequence[Any]) -> bool:
         """Say whether all was well. A handwritten kernel may skip elements, or write where no argument shows."""
@@ -123,28 +136,24 @@ class WholeGraphs:
                 return False
         return TARGET.is_real_gpu or not habits.scratch  # on a CPU, those may be from a C++ kernel
 
-    def _run_whole(self, graph: Any, call: Call, inputs: list[Any], storages: dict[Any, int], habits: _Habits) -> Any:
-        held = list(inputs)
-        with CHECKER.unseen():
-            # A C++ kernel does not say what it writes.
-            changed = held if TARGET.is_cpu else [held[at] for at in habits.overwritten]
-            copies = {storage: storage.clone() for storage in {storage for *_, storage in _tensors(changed)}}
-            random_state = [(generator, generator.get_state()) for generator in _generators(graph)]
+    def _run_whole(self, graph: Any, call: Call, inputs: list[Any], start: _Start, habits: _Habits) -> Any:
         with CHECKER.without("nan"), torch._C._DisableTorchDispatch():
             outputs = call(inputs)
         for kind, launches in habits.launches.items():
             CHECKER.count("nan", kind, launches=launches)
         with guarded("checking a compiled graph's outputs for nan"):
             with CHECKER.unseen():
-                updated = [tensor for _, tensor, storage in _floats(held if copies else ()) if storage in copies]
-                if self._is_clean(outputs, updated, storages, habits):
+                if self._is_clean(start, outputs, habits):
                     self._habits[graph.cache_key] = habits
                     return outputs
-            self._run_again(call, held, copies, random_state, outputs)
+            self._run_again(call, start, outputs)
         return outputs
 
-    def _is_clean(self, outputs: Sequence[Any], updated: list[Any], inputs: dict[Any, int], habits: _Habits) -> bool:
-        made = [(at, tensor, storage) for at, tensor, storage in _floats(outputs) if storage not in inputs]
+    def _is_clean(self, start: _Start, outputs: Sequence[Any], habits: _Habits) -> bool:
+        updated = [
+            part for _, part, storage in _floats(start.inputs if start.copies else ()) if storage in start.copies
+        ]
+        made = [(at, tensor, storage) for at, tensor, storage in _floats(outputs) if storage not in start.positions]
         habits.output_bytes = sum(storage.nbytes() for _, _, storage in made)
         scanned = [tensor.max() if at in habits.masks else tensor for at, tensor, _ in made if at not in habits.scratch]
         if not _are_finite(scanned + updated):
@@ -154,15 +163,13 @@ class WholeGraphs:
                 self._origins.taints[storage], mask.origin.work.step = mask, CHECKER.step
         return True
 
-    def _run_again(
-        self, call: Call, held: list[Any], copies: dict[Any, Any], random_state: list[Any], outputs: Any
-    ) -> None:
-        taints, inputs = self._origins.taints, list(held)
+    def _run_again(self, call: Call, start: _Start, outputs: Any) -> None:
+        taints, inputs, copies = self._origins.taints, list(start.inputs), start.copies
         with CHECKER.unseen():
-            for at, tensor, storage in _tensors(held):
+            for at, tensor, storage in _tensors(start.inputs):
                 inputs[at] = viewed_in(copies[storage], tensor) if storage in copies else tensor
             taints.update({copy: taints.pop(storage) for storage, copy in copies.items() if storage in taints})
-        with _random_state_of(random_state):
+        with _random_state_of(start.random_state):
             again = call(inputs)
         with CHECKER.unseen():
             self._waiting.settle()
@@ -192,10 +199,6 @@ def _are_finite(tensors: list[Any]) -> bool:
     # The scan also saw what lies in the padding between rows.
     exact = [scans.plain(part).sum(dtype=torch.float32) if span_of(part) > part.numel() else part for part in tensors]
     return scans.are_finite(scans.start(exact))
-
-
-def _generators(graph: Any) -> list[Any]:
-    return [torch.default_generator, *(torch.cuda.default_generators[device] for device in graph.device_idxs)]
 
 
 @contextmanager
