@@ -20,8 +20,8 @@ from irscope import marking
 from irscope.capture.debugging import operands, scans
 from irscope.capture.debugging.checker import CHECKER, Check
 from irscope.capture.debugging.operands import Operand, Operands, Unreadable
-from irscope.capture.debugging.origins import UNWRITTEN, Origin, Origins, guilty_for, name_of
-from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in
+from irscope.capture.debugging.origins import UNWRITTEN, Origin, Origins, guilty_for, is_on_host, name_of
+from irscope.capture.debugging.scans import MINUS_INF, NAN, Scan, kinds_in, worst
 from irscope.capture.debugging.waiting import Done, Waiting
 from irscope.capture.debugging.whole_graphs import WholeGraphs
 from irscope.capture.debugging.work import OperatorCall, TritonLaunch, Work
@@ -173,8 +173,7 @@ class NonFinite(Check):
         unseen = self.origins.unseen.get(scalar.untyped_storage())
         is_explained = self.origins.taint_of(scalar) or (reader and unseen)  # another rank speaks for itself
         if not is_explained and _has_values() and (kinds := kinds_in(scalar)):
-            facts: Facts = {"value": NAN if NAN in kinds else min(kinds), "cause": "unchecked"}
-            CHECKER.report(Fault(self.name, facts=facts), reader)
+            CHECKER.report(Fault(self.name, facts={"value": worst(kinds), "cause": "unchecked"}), reader)
 
     def _judge(self, origin: Origin, place: str, may_be_mask: bool) -> None:
         guilty = guilty_for(origin)
@@ -253,7 +252,7 @@ def _floats(values: Iterable[Any]) -> list[Any]:
 
 
 def _on_device(among: list[Operand]) -> list[Operand]:
-    return among if TARGET.is_cpu else [operand for operand in among if not operand.tensor.is_cpu]
+    return [operand for operand in among if not is_on_host(operand.tensor)]
 
 
 def _updated_in_place(used: Operands) -> list[Operand]:

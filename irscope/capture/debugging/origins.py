@@ -19,7 +19,7 @@ import torch
 from irscope.capture.debugging import guarded_run, operands
 from irscope.capture.debugging.operands import Operand
 from irscope.capture.debugging.pointers import Unchecked, store_line
-from irscope.capture.debugging.scans import INF, MINUS_INF, NAN, Kinds, kinds_in, plain
+from irscope.capture.debugging.scans import MINUS_INF, NAN, Kinds, kinds_in, plain, worst
 from irscope.capture.debugging.waiting import Done
 from irscope.capture.debugging.work import FIRST_ARGUMENT, OperatorCall, TritonLaunch, Work
 from irscope.capture.spool import guarded
@@ -112,7 +112,7 @@ class Origins:
             sources = {
                 operand.name: self._source(done, operand, held)
                 for at, operand in enumerate(done.read)
-                if _feeds(done.work, operand, output, _worst(kinds)) and (held := held_by(at))
+                if _feeds(done.work, operand, output, worst(kinds)) and (held := held_by(at))
             }
             tainted.append((output, Taint(self._origin(done, copies, output, kinds, sources, before), kinds)))
         for output, taint in tainted:
@@ -157,7 +157,7 @@ class Origins:
 
     def _arrival(self, done: Done, operand: Operand, kinds: Kinds, is_data: bool = False) -> Taint:
         """The work read a value that nothing was seen to write."""
-        value = _worst(kinds)
+        value = worst(kinds)
         from_host = is_on_host(operand.tensor) or is_data
         cause: Cause = "host" if from_host else "unchecked"
         unseen = self.unseen.get(operand.storage)
@@ -200,7 +200,7 @@ class Origins:
     def _made(
         self, done: Done, copies: dict[Work, Work], output: Operand, kinds: Kinds, sources: list[Taint]
     ) -> Origin:
-        value, work = _worst(kinds.difference(*(source.kinds for source in sources)) or kinds), done.work
+        value, work = worst(kinds.difference(*(source.kinds for source in sources)) or kinds), done.work
         facts, index = locate(output, value)
         parent = min(sources, key=_gravity).origin if sources else None
         cause: Cause = "mask" if parent else "computed"
@@ -230,16 +230,14 @@ class Origins:
                 self._with_copies.discard(other)
         if excess <= 0 or (origin.value != MINUS_INF and excess <= size):
             with suppress(torch.OutOfMemoryError):
-                copies = launch.inputs_before().values()
-                origin.work = replace(launch, raw=(*launch.raw[:FIRST_ARGUMENT], *copies), notes={}, saved={})
-                origin.copied_bytes = size
+                origin.work, origin.copied_bytes = guarded_run.on_copies(launch), size
                 self._with_copies.add(origin)
 
 
 def _left_unwritten(launch: TritonLaunch, output: Operand, kinds: Kinds, is_scaled: bool) -> Origin:
-    facts, _ = locate(output, _worst(kinds))
+    facts, _ = locate(output, worst(kinds))
     line = store_line(launch, output.name)
-    return Origin(_bare(launch), _worst(kinds), "unwritten", facts, {}, is_scaled, op="store", ir_line=line)
+    return Origin(_bare(launch), worst(kinds), "unwritten", facts, {}, is_scaled, op="store", ir_line=line)
 
 
 def guilty_for(origin: Origin) -> Origin:
@@ -304,10 +302,6 @@ def _has_others_beside(view: Any) -> bool:
 
 def _whole_of(view: Any) -> Any:
     return view.new_empty(0).set_(view.untyped_storage())
-
-
-def _worst(kinds: Kinds) -> str:
-    return next(kind for kind in (NAN, INF, MINUS_INF) if kind in kinds)
 
 
 def _gravity(taint: Taint) -> tuple[bool, bool, bool, bool, int]:

@@ -44,6 +44,10 @@ def kinds_in(tensor: Any) -> Kinds:
     return frozenset(str(end) for end in torch.stack(torch.aminmax(plain(tensor))).tolist() if not math.isfinite(end))
 
 
+def worst(kinds: Kinds) -> str:
+    return next(kind for kind in (NAN, INF, MINUS_INF) if kind in kinds)
+
+
 class Scan:
     """It covers some tensors of one device. Its flag may also be raised by what lies between a view's rows."""
 

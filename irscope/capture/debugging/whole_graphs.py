@@ -11,7 +11,7 @@ import re
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -48,7 +48,13 @@ class _Habits:
     launches: Counter[WorkKind] = field(default_factory=Counter)
     masks: dict[int, Taint] = field(default_factory=dict)  # among its outputs
     scratch: set[int] = field(default_factory=set)  # outputs that a library pads with anything
-    output_bytes: int = 0
+    output_bytes: int = 0  # of its last call
+
+    def note_outputs(self, outputs: Sequence[Any], inputs: Container[Any]) -> list[tuple[int, Any, Any]]:
+        """Give the floating-point ones that are in none of these storages."""
+        made = [(at, tensor, storage) for at, tensor, storage in _floats(outputs) if storage not in inputs]
+        self.output_bytes = sum(storage.nbytes() for _, _, storage in made)
+        return made
 
 
 class _Start(NamedTuple):
@@ -123,8 +129,7 @@ class WholeGraphs:
             return False
         if any(at in habits.overwritten and part in self._origins.taints for part, at in habits.positions.items()):
             return False
-        made = [(at, tensor, storage) for at, tensor, storage in _floats(outputs) if storage not in habits.positions]
-        habits.output_bytes = sum(storage.nbytes() for _, _, storage in made)
+        made = habits.note_outputs(outputs, habits.positions)
         for at, tensor, storage in made if not _are_finite([tensor for _, tensor, _ in made]) else ():
             if not (kinds := scans.kinds_in(tensor)):
                 continue
@@ -153,8 +158,7 @@ class WholeGraphs:
         updated = [
             part for _, part, storage in _floats(start.inputs if start.copies else ()) if storage in start.copies
         ]
-        made = [(at, tensor, storage) for at, tensor, storage in _floats(outputs) if storage not in start.positions]
-        habits.output_bytes = sum(storage.nbytes() for _, _, storage in made)
+        made = habits.note_outputs(outputs, start.positions)
         scanned = [tensor.max() if at in habits.masks else tensor for at, tensor, _ in made if at not in habits.scratch]
         if not _are_finite(scanned + updated):
             return False
