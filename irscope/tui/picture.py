@@ -119,8 +119,9 @@ class LayoutGrids(Lines):
             spans.append((f"{getattr(owner, self.level):>{digits}}{sign}", "match" if is_cursor else tint(owner.warp)))
         return [*spans, (" " * (width - _LABEL_COLUMNS - len(columns) * (digits + 1)), "plain")]
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         self.point(self.row, self.column)
+        super().refit()
 
     def action_step(self, rows: int) -> None:
         self.point(self.row + rows * self.stride, self.column)

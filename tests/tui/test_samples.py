@@ -219,3 +219,17 @@ async def test_a_kernels_card_leads_to_a_conversions_instructions_its_picture_an
             sass = user.panes[1]
             assert sass.page.key == "sass" and sass.document.listing.ops[sass.line - 1] == change.ir_line
         assert user.app.screen.grids.change.ir_line == change.ir_line
+
+
+async def test_a_pane_that_is_measured_before_its_layout_still_shows_its_cursor(view):
+    """Textual then takes it for one that was there already, and sends it no `Resize`."""
+    async with view("matmul", (80, 24)) as user:
+        await user.open(converting(user.review))
+        ir = user.panes[1]
+        assert "ttg.convert_layout" in ir.copy_text() and not ir.region
+        user.app.screen.set_focus(ir)
+        user.app.tab.add_class("-reading")
+        user.app.stylesheet.update(user.app.tab)
+        user.app.screen._compositor.update_widgets({ir})
+        assert ir.region
+        assert "ttg.convert_layout" in await user.still_screen()

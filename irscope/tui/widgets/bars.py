@@ -18,6 +18,7 @@ from textual.widgets import Input, Static
 
 from irscope.text import one_line
 from irscope.tui.background import in_background
+from irscope.tui.widgets.fitted import Fitted
 from irscope.tui.widgets.lines import Lines
 from irscope.tui.widgets.outline import Outline
 from irscope.tui.widgets.switch import clicked_title, switch
@@ -29,7 +30,7 @@ _SPARE_KEYS = ("ctrl+p", "e", "b", "d", "s", "D")
 _PADDING = 4  # around the headline and the tabs
 
 
-class Header(Vertical):
+class Header(Vertical, Fitted):
     def __init__(self, review: Review, titles: Sequence[str]) -> None:
         super().__init__()
         self._review = review
@@ -54,9 +55,9 @@ class Header(Vertical):
     def _show_headline(self, words: str) -> None:
         self.words = one_line(words)
         self._headline.update(Content(self.words))
-        self.on_resize()
+        self.refit()
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         """The tabs get a row of their own if the headline does not fit beside them."""
         needed = cell_len(self.words) + switch(self._titles, 0).cell_length + _PADDING
         self.set_class(needed > self.size.width > 0, "-stacked")

@@ -64,8 +64,9 @@ class CardPanel(Lines):
         self._lay_out()
         self.place_cursor(next((row for row, other in enumerate(self.lines) if other is line), self.cursor))
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         self._lay_out()
+        super().refit()
 
     def _lay_out(self) -> None:
         if (self._width, self._chart_rows) != (room := (self.view.width, area_rows(self.view.height))):

@@ -16,13 +16,14 @@ from textual.strip import Strip
 
 from irscope.render.terminal.spans import Spans
 from irscope.text import printable
+from irscope.tui.widgets.fitted import Fitted
 from irscope.tui.widgets.roles import Roles
 
 _MARGIN_ROWS = 2
 _PAN_COLUMNS = 12
 
 
-class Lines(ScrollView, can_focus=True):
+class Lines(ScrollView, Fitted, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "step(1)", show=False),
         Binding("up,k", "step(-1)", show=False),
@@ -69,10 +70,6 @@ class Lines(ScrollView, can_focus=True):
         return y
 
     # Drawing
-
-    @property
-    def view(self) -> Size:
-        return self.scrollable_content_region.size
 
     def set_extent(self, rows: int, width: int = 0) -> None:
         self.row_count = rows
@@ -129,7 +126,7 @@ class Lines(ScrollView, can_focus=True):
                 y=max(start - height // 3, min(end - height, start)) if centre else wanted, animate=False, force=True
             )
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         self.reveal(centre=True)
 
     def action_step(self, rows: int) -> None:

@@ -203,9 +203,10 @@ class Pane(Lines):
         title = one_line(self.document.listing.title) if self.document and self.page and self.page.start else ""
         self.border_subtitle = Content(fit(title, min(cell_len(title), max(width, 0))))
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         self._label()
         self.break_lines()
+        super().refit()
         self.call_after_refresh(self.reveal, True)
 
     # Drawing

@@ -21,6 +21,7 @@ from irscope.tui.background import in_background
 from irscope.tui.messages import Visit
 from irscope.tui.sheet import Sheet
 from irscope.tui.widgets.card import CardPanel
+from irscope.tui.widgets.fitted import Fitted
 from irscope.tui.widgets.pane import Pane
 from irscope.views.line_details import absence_words, kernel_choices, line_blocks, line_title
 from irscope.views.line_links import linked_lines
@@ -75,7 +76,7 @@ class Position:
     followed: Followed | None = None  # the op that the leader is to show
 
 
-class Workspace(Vertical):
+class Workspace(Vertical, Fitted):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("D", "trace_value(False)", "def/use", key_display="D u"),
         Binding("u", "trace_value(True)", show=False),
@@ -200,7 +201,7 @@ class Workspace(Vertical):
             pane.wraps = not pane.wraps
             pane.break_lines()
             pane.call_after_refresh(pane.reveal, True)
-        self.on_resize()
+        self.refit()
 
     def toggle_third_pane(self) -> None:
         self.pane_count = 5 - self.pane_count
@@ -301,7 +302,7 @@ class Workspace(Vertical):
         by_op = all(other.document and listing.op_at(line) in other.document.listing.lines_of_op for other in linked)
         self.detail.border_title = Content(text.one_line(line_title(self.review, pane.place, counts, by_op)))
 
-    def on_resize(self) -> None:
+    def refit(self) -> None:
         if not self.leader.is_pending:
             self.call_after_refresh(lambda: self._explain(self.leader))
 
