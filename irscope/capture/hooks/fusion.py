@@ -90,7 +90,9 @@ def _follow_fusion(module: Any) -> None:
     @around(getattr(module, "WhyNoFuse", None), "__call__", needed_for="torch's words for a fusion that it refused")
     def _(log: Any, why: Any, reason: str, *args: Any) -> Any:
         with guarded("noting a refused fusion"):
-            _FUSING.refusals[why.name1, why.name2] = reason, args
+            holds_nodes = hasattr(why, "node1")  # in torch 2.16, and before that only their names
+            pair = (why.node1.get_name(), why.node2.get_name()) if holds_nodes else (why.name1, why.name2)
+            _FUSING.refusals[pair] = reason, args
         return log(why, reason, *args)
 
     @around(module.Scheduler, "fuse_nodes", needed_for=_NEEDED_FOR)
