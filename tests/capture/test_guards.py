@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import SCRIPTS, environment
+from tests.support import SCRIPTS, environment, release
 
 STRAYS = {
     "no mask": ["store", "y", 32, [2]],
@@ -26,10 +26,10 @@ STRAYS = {
     "lock": ["atomic", "lock", 4, [4]],
     "read back": ["store", "y", 4, [0]],
     "unused lanes": ["load", "x", 16, [0]],
-    "block": ["load", "x", 8, [0]],
     "device descriptor": ["load", "b", 8, [0]],
     "host descriptor": ["store", "out", 64, [0]],
 }
+BLOCK_STRAYS = {"block": ["load", "x", 8, [0]]}
 GUILTY = {
     "sqrt": ("sqrt", "tt.extern_elementwise", [-0.25], "nan", 2),
     "exp": ("exp", "math.exp", [200], "inf", 0),
@@ -44,14 +44,15 @@ GUILTY = {
 
 def test_the_guards_and_the_evaluator_on_small_kernels():
     """It is one test, so that no second worker runs the script."""
-    command = [sys.executable, SCRIPTS / "guarded_kernels.py"]
+    has_blocks = release("triton") < (3, 9)
+    command = [sys.executable, SCRIPTS / "guarded_kernels.py", *([] if has_blocks else ["--no-blocks"])]
     result = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     printed = json.loads(result.stdout)
 
     healthy = [name for name in printed["strays"] if name.startswith("healthy")]
-    assert len(healthy) == 12
-    assert printed["strays"] == dict.fromkeys(healthy) | STRAYS
+    assert len(healthy) == 11 + has_blocks
+    assert printed["strays"] == dict.fromkeys(healthy) | STRAYS | (BLOCK_STRAYS if has_blocks else {})
     assert printed["discarded"] == [True, False]
     assert printed["table"] == [[], [[1, 32]]]
 

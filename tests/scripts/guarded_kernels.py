@@ -1,6 +1,6 @@
 """Prints what the guards and the evaluator find in small kernels, as JSON. Only their TTIR is made, which is quick.
 
-With `--compile`, every guarded form is also compiled to a binary.
+With `--compile`, every guarded form is also compiled to a binary. `--no-blocks` leaves out block pointers.
 """
 
 import dataclasses
@@ -285,12 +285,13 @@ STRAYS = {
     "healthy read back": stray(read_back, (1,), ints(99), floats(4), 3),
     "read back": stray(read_back, (1,), ints(0), floats(4), 4),
     "unused lanes": stray(padded, (1,), floats(12), floats(12), 12),
-    "healthy block": stray(blocks, (1,), floats(20), floats(16), 20),
-    "block": stray(blocks, (1,), floats(20), floats(16), 22),
     "healthy descriptors": stray(product, (1,), described(16), floats(192), described(16)),
     "device descriptor": stray(product, (1,), described(16), floats(190), described(16)),
     "host descriptor": stray(product, (1,), described(16), floats(192), described(15)),
 }
+if "--no-blocks" not in sys.argv:
+    STRAYS["healthy block"] = stray(blocks, (1,), floats(20), floats(16), 20)
+    STRAYS["block"] = stray(blocks, (1,), floats(20), floats(16), 22)
 GUILTY = {
     "sqrt": guilty(root, (3,), 9, torch.tensor([1.0] * 9 + [0.25]), floats(10), 10, -0.5),
     "finite": guilty(root, (3,), 9, torch.ones(10), floats(10), 10, -0.5),

@@ -9,6 +9,8 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from triton.experimental.gluon.nvidia import hopper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+async_store = getattr(tma, "async_store", tma.async_copy_shared_to_global)  # Triton 3.9 has only the former
+
 
 @triton.jit
 def narrow(x_ptr, stride):
@@ -76,7 +78,7 @@ def chase(next_ptr, y_ptr, steps):
 def fill(tiles, count):
     buffer = gl.allocate_shared_memory(tiles.dtype, tiles.block_type.shape, tiles.layout)
     for column in range(count):
-        tma.async_copy_shared_to_global(tiles, [gl.program_id(0) * 16, column * 32], buffer)
+        async_store(tiles, [gl.program_id(0) * 16, column * 32], buffer)
     tma.store_wait(0)
 
 
