@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
+from irscope.analysis.graph.call_nodes import FxNode
 from irscope.analysis.graph.lines import eager_line
-from irscope.analysis.graph.provenance import FxNode, Origin, Provenance
+from irscope.analysis.graph.provenance import Origin, Provenance
 from irscope.model import Call, Graph, Location, Program
 
 VIEWS = frozenset(

@@ -7,21 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-from irscope import paths
+from irscope.analysis.graph.call_nodes import CallNodes, FxNode
 from irscope.ir import fx, output_code
-from irscope.model import Call, Frame, Graph, Location, Nodes, Program, Trace
+from irscope.model import Call, Frame, Graph, Location, Program, Trace
 
 _CallIdentity = tuple[str, frozenset[str]]  # its kind and its nodes
-
-
-@dataclass(frozen=True)
-class FxNode:
-    """This is a node of Dynamo's graph or of the post-grad graph. Only Dynamo's have a module."""
-
-    location: Location
-    module: str | None
-    function: str
-    is_dynamos: bool
 
 
 @dataclass(frozen=True)
@@ -129,46 +119,16 @@ class Provenance:
         return {name: buffer for name, buffer in zip(taken[sizes:], results[len(results) - len(taken) :]) if buffer}
 
     def _read(self, graph: Graph, program: Program) -> dict[int, Origin]:
-        printed = fx.lines(self.trace.texts[graph.fx]) if graph.fx else []
-        functions = {line.node: line.function for line in printed}
-        dynamo = {
-            line.node: FxNode(_location(line.origin), None, line.function, True)
-            for line in printed
-            if line.node and line.origin
-        }
-        dynamo |= {
-            name: FxNode(model_line(group), group.module, functions.get(name, ""), True)
-            for group in graph.nodes
-            if group.stack
-            for name in group.names
-        }
-        lines = self.post_grad_lines(graph, program)
-        aten = {name: FxNode(line, None, name.rstrip("_0123456789"), False) for name, line in lines.items()}
-        # The two graphs share names such as `mul_3`. Backward nodes exist only in the second.
-        known = {**dynamo, **aten} if program.backward else {**aten, **dynamo}
-        origins: dict[int, Origin] = {}
         code = output_code.read(self.trace.source(program.file) or "", program.cpp_origins)
         self._code[graph.id, program.file] = code
-        for step in code.steps:
-            named = step.nodes or self._nodes_by_op(step, aten)
-            known_nodes = [known[name] for name in named if name in known]
-            # A library call also lists the views that lead to it. Its own node is the last.
-            known_nodes = known_nodes[-1:] if step.kind == "extern" else known_nodes
-            origins[step.line] = Origin(graph, program, step, tuple(known_nodes))
+        nodes = CallNodes(self.trace, graph, program, code, self.post_grad_lines(graph, program))
+        origins = {step.line: Origin(graph, program, step, nodes.of(step)) for step in code.steps}
         # What Inductor's own passes add, such as padding, has no line. It serves whatever reads its result.
         for step in reversed(code.steps):
             for use in step.reads:
                 if use.writer in origins and not origins[use.writer].lines and origins[use.writer].step.ops:
                     origins[use.writer] = replace(origins[use.writer], nodes=origins[step.line].nodes)
         return origins
-
-    @staticmethod
-    def _nodes_by_op(step: output_code.ProgramCall, aten: dict[str, FxNode]) -> tuple[str, ...]:
-        """Older releases list no nodes for a backward call, but its op may have only one line in the graph."""
-        candidates = {
-            op: [name for name in aten if name.rstrip("_0123456789") == op.partition(".")[2]] for op in step.ops
-        }
-        return tuple(names[0] for names in candidates.values() if len({aten[name].location for name in names}) == 1)
 
     def post_grad_lines(self, graph: Graph, program: Program) -> dict[str, Location]:
         """Gives the model line of each ATen node.
@@ -186,9 +146,8 @@ class Provenance:
         for line in fx.lines(self.trace.texts[program.post_grad]):
             if line.node and (then := line.origin):
                 now = fresh.get((then.function, line.code)) or [then]
-                node_lines[line.node] = _location(
-                    min(now, key=lambda location: (location.file != then.file, abs(location.line - then.line)))
-                )
+                nearest = min(now, key=lambda location: (location.file != then.file, abs(location.line - then.line)))
+                node_lines[line.node] = Location(nearest.file, nearest.line)
         return node_lines
 
 
@@ -200,14 +159,3 @@ def _start(graph: Graph) -> Location | None:
     """A resumed function keeps its first line, but its name says where it resumes."""
     resumed = (graph.function or "").rpartition("_at_")[2]
     return Location(graph.location.file, int(resumed)) if graph.location and resumed.isdecimal() else graph.location
-
-
-def _location(frame: Frame) -> Location:
-    return Location(frame.file, frame.line)
-
-
-def model_line(group: Nodes) -> Location:
-    """Gives the innermost line outside torch itself, which may be in a library of models."""
-    return _location(
-        next((frame for frame in reversed(group.stack) if not paths.is_machinery(frame.file)), group.stack[-1])
-    )

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from irscope import paths
+from irscope.analysis.graph.call_nodes import model_line
 from irscope.analysis.graph.facts import GraphFacts
-from irscope.analysis.graph.provenance import model_line
 from irscope.analysis.graph.saved import SavedBuffer
 from irscope.analysis.memory.sizes import Sizing, possible_sizes, settled_shape, slack
 from irscope.ir import fx
