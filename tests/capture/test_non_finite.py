@@ -106,9 +106,13 @@ def test_a_compiled_graph_runs_again_only_to_find_the_launch_and_the_script_does
     printed = irscope("debug", "--only", "nan", "--target", "cpu", "-o", trace, script, status=1).stdout
     # Each launch is checked before the first step ends, in a call that is watched, and in a second run.
     assert printed.strip() == "[0, 1, 3, 4, 6] 7.0 True"
-    [finding] = summary(trace)["findings"]
+    report = summary(trace)
+    [finding] = report["findings"]
     assert (finding["data"]["operator"], finding["data"]["step"]) == ("aten::mm", 6)
     assert finding["data"]["reached"] == "host"
+    # A C++ kernel stands on each side of the product, in seven steps and two second runs.
+    [generated] = [row for row in report["debug"]["coverage"] if row["kind"] == "inductor"]
+    assert (generated["checked"], generated["total"]) == (0, 2 * 9)
 
 
 def test_a_fault_in_backward_stops_the_run_at_its_forward_line(run):

@@ -18,6 +18,10 @@ from irscope.model.step import shown_names
 from irscope.store.totals import counted_calls, counted_kernels
 
 BYPASSED = "it did not come through Triton's launcher, as under cpp_wrapper"
+IN_CPP = {
+    "nan": "it is a C++ kernel, whose work is checked if TORCHDYNAMO_DISABLE=1 keeps it eager",
+    "bounds": "it is a C++ kernel",
+}
 CUT_SHORT = "its process ended before it said what it had checked"
 
 
@@ -38,7 +42,7 @@ def with_debugging(trace: Trace, spool: Spool) -> Trace:
 
 
 def _uncounted(trace: Trace, progress: Debugging, process: int, reason: str) -> Iterator[Coverage]:
-    """The trace may hold Triton launches that the checks never heard of."""
+    """The trace may hold launches that the checks never heard of."""
     launches = Counter[str]()
     for call in trace.calls:
         if call.process == process and 0 not in (call.grid or ()):
@@ -53,6 +57,8 @@ def _uncounted(trace: Trace, progress: Debugging, process: int, reason: str) -> 
             "inductor": inductors + min(handwritten, 0),
         }
         yield from (Coverage(check, kind, 0, {reason: count}) for kind, count in missing.items() if count > 0)
+        if check in IN_CPP and (count := launches["inductor-cpp"]):
+            yield Coverage(check, "inductor", 0, {IN_CPP[check]: count})
 
 
 def _with_stopped_launch(trace: Trace, event: FaultFound, log: ProcessSpool, process: int) -> Trace:
