@@ -16,9 +16,7 @@ def place(kernel: Kernel, chain: Chain) -> Location | None:
 
 def break_place(site: GraphBreak) -> Location:
     """A break inside a library is placed on the user's nearest line."""
-    return (
-        nearest([site.location, *(Location(frame.file, frame.line) for frame in reversed(site.stack))]) or site.location
-    )
+    return nearest([site.location, *(frame.location for frame in reversed(site.stack))]) or site.location
 
 
 def nearest(innermost_first: list[Location]) -> Location | None:

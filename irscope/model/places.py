@@ -14,3 +14,7 @@ class Frame:
     file: str
     line: int
     function: str = ""
+
+    @property
+    def location(self) -> Location:
+        return Location(self.file, self.line)

@@ -179,9 +179,7 @@ def break_cards(review: Review, group: Sequence[PlacedBreak]) -> list[Card]:
     rows += [("resumes in", graph_link(review, graph)) for graph in first.after]
     blocks = filled(Facts(rows), Text(site.explanation) if site.explanation else None)
     hints = Facts([("hint", hint) for hint in site.hints])
-    frames = [
-        place(Location(frame.file, frame.line), frame.function and f" in {frame.function}") for frame in site.stack
-    ]
+    frames = [place(frame.location, frame.function and f" in {frame.function}") for frame in site.stack]
     cards = [Card("break", "", filled(*blocks, hints), rank="leading"), Card("stack", "Stack, outermost first", frames)]
     return [card for card in cards if card.blocks]
 

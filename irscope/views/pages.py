@@ -172,7 +172,7 @@ def _fx_page(review: Review, key: str, title: str, text_key: str, origins: Seque
 def _fx(review: Review, title: str, text_key: str, origins: Sequence[Origin]) -> Listing:
     code = review.trace.texts[text_key].strip("\n")
     lines = fx.lines(code)
-    places = [Location(line.origin.file, line.origin.line) if line.origin else None for line in lines]
+    places = [line.origin.location if line.origin else None for line in lines]
     # A backward kernel's nodes are in another graph, and only share their names with these.
     names = {name for origin in origins if not origin.program.backward for name in origin.step.nodes}
     served = {place for origin in origins for place in origin.lines}

@@ -126,7 +126,7 @@ class _Walk:
         sites = sorted(trace.breaks, key=lambda site: site.time_ns or 0, reverse=True)  # the earliest wins below
         self._ended_by = {order[name]: site for site in sites for name in site.graphs if name in order}
         opening = [site for site in sites if not any(graph.programs for graph in graphs_before(trace, site))]
-        self._opened_by = {Location(frame.file, frame.line): site for site in opening for frame in site.stack}
+        self._opened_by = {frame.location: site for site in opening for frame in site.stack}
 
     def collect(self, crossings: dict[Location, list[_Crossing]]) -> None:
         import numpy as np

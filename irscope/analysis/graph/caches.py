@@ -95,7 +95,7 @@ def bypass_place(trace: Trace, graph: Graph, lookup: CacheLookup) -> Location | 
         printed = fx.lines(trace.texts[graph.fx]) if graph.fx and not stacks else ()
         stacks += [(line.origin,) for line in printed if line.origin and is_blamed(line.node or "")]
         if stacks and stacks[0]:
-            return places.nearest([Location(frame.file, frame.line) for frame in reversed(stacks[0])])
+            return places.nearest([frame.location for frame in reversed(stacks[0])])
     return graph.location
 
 

@@ -52,7 +52,8 @@ class CallNodes:
             lacks_op = node.function in self._by_function and not has_op
             return node.location in own_lines, not lacks_op, len(node.neighbours & near), has_op
 
-        nodes = [max(self._named[name], key=evidence) for name in step.nodes if name in self._named][part]
+        choices = [self._named[name] for name in step.nodes if name in self._named][part]
+        nodes = [max(among, key=evidence) if len(among) > 1 else among[0] for among in choices]
         listed_lines = {node.location for node in nodes}
         return (*nodes, *(node for node in unlisted if node.location not in listed_lines))[part]
 
@@ -109,7 +110,7 @@ def _dynamo_nodes(trace: Trace, graph: Graph) -> dict[str, list[FxNode]]:
     for index, scope in enumerate(scopes):
         printed = {line.node: line for line in fx.lines(scope) if line.node}
         places: dict[str, tuple[Location, str | None]] = {
-            name: (Location(line.origin.file, line.origin.line), None) for name, line in printed.items() if line.origin
+            name: (line.origin.location, None) for name, line in printed.items() if line.origin
         }
         neighbours = fx.neighbours(scope) if len(scopes) > 1 else {}
         for name, (location, module) in (places if index else places | outer).items():
@@ -121,4 +122,4 @@ def _dynamo_nodes(trace: Trace, graph: Graph) -> dict[str, list[FxNode]]:
 def model_line(group: Nodes) -> Location:
     """Gives the innermost line outside torch itself, which may be in a library of models."""
     frame = next((frame for frame in reversed(group.stack) if not paths.is_machinery(frame.file)), group.stack[-1])
-    return Location(frame.file, frame.line)
+    return frame.location

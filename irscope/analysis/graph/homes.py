@@ -62,7 +62,7 @@ class Homes:
             on_line = self._on_line[graph.id] = defaultdict(list)
             for group in graph.nodes:
                 for frame in group.stack:
-                    on_line[Location(frame.file, frame.line)].append(group.module or "")
+                    on_line[frame.location].append(group.module or "")
         return _holder(self._on_line[graph.id][location])
 
     def _read(self, graph: Graph, program: Program) -> dict[int, Home]:

@@ -147,7 +147,7 @@ class Provenance:
             if line.node and (then := line.origin):
                 now = fresh.get((then.function, line.code)) or [then]
                 nearest = min(now, key=lambda location: (location.file != then.file, abs(location.line - then.line)))
-                node_lines[line.node] = Location(nearest.file, nearest.line)
+                node_lines[line.node] = nearest.location
         return node_lines
 
 

@@ -79,7 +79,7 @@ class _ProgramBuffers:
         block = replace(block, operator=step.operator or node.op or only_op)
         own_line = self._post_grad_lines.get(node.node or "")
         if group := self._groups.get(node.source or ""):
-            users = (Location(frame.file, frame.line) for frame in reversed(group.stack) if paths.is_users(frame.file))
+            users = (frame.location for frame in reversed(group.stack) if paths.is_users(frame.file))
             user_location = next(users, block.user_location)
             return replace(block, location=model_line(group), user_location=user_location, module=group.module)
         is_at_home = home and home.location == own_line and node.source not in self._ambiguous
