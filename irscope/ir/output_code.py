@@ -16,6 +16,7 @@ from typing import Literal
 from irscope.ir.symbolic import Extent, extent
 
 _ORIGINS = re.compile(r"# (?:Topologically Sorted )?Source Nodes: \[([^#]*?)\], Original ATen: \[([^#]*?)\]")
+_MAPPING = re.compile(r"#   \w+ => (.+)")
 _DEFINITION = re.compile(r"def (\w+)\((?:(.*)\):$)?")
 _SIGNATURE = re.compile(r"'signature': \{([^}]*)")
 _VARIABLE = re.compile(r"(\w+) = async_compile\.triton\(")
@@ -87,6 +88,7 @@ class ProgramCall:
     operator: str | None = None  # of a library call, such as `aten::mm`
     given: tuple[Given, ...] = ()
     symbols: dict[str, str] = field(default_factory=dict)  # the dynamic size that each of these parameters is given
+    mapped: tuple[str, ...] = ()  # the post-grad nodes behind `nodes`, if its kernel was written for the same names
 
 
 @dataclass(frozen=True)
@@ -183,10 +185,17 @@ class _Reader:
         self._lines = code.split("\n")
         self._parameters: dict[str, list[str]] = {}
         self._pointers: dict[str, dict[str, str]] = {}
-        variable, pointers = "", {}
+        self._mapped: dict[tuple[str, str], list[str]] = {}  # by the kernel and the nodes that its heading lists
+        variable, pointers, listed = "", {}, ""
+        mapped: list[str] = []
         for line in self._lines:
-            if assigned := _VARIABLE.match(line):
+            if heading := _ORIGINS.match(line):
+                listed, mapped = heading[1], []
+            elif mapping := _MAPPING.match(line):
+                mapped += mapping[1].split(", ")
+            elif assigned := _VARIABLE.match(line):
                 variable = assigned[1]
+                self._mapped[variable, listed], mapped = mapped, []
             elif signature := _SIGNATURE.search(line):
                 pointers = dict(_POINTER.findall(signature[1]))
             elif defined := _DEFINITION.match(line):
@@ -287,6 +296,7 @@ class _Reader:
             origins = _ORIGINS.search(noted)
         nodes, ops = (tuple(filter(None, listed.split(", "))) for listed in (origins.groups() if origins else ("", "")))
         step = ProgramCall(call.lineno, name, kind, nodes, ops)
+        step.mapped = tuple(self._mapped.get((name, ", ".join(nodes)), ()))
         if kind == "extern":
             step.operator = _operator(function)
             step.given = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -176,9 +177,10 @@ def _fx(review: Review, title: str, text_key: str, origins: Sequence[Origin]) ->
     # A backward kernel's nodes are in another graph, and only share their names with these.
     names = {name for origin in origins if not origin.program.backward for name in origin.step.nodes}
     served = {place for origin in origins for place in origin.lines}
-    own = [number for number, line in enumerate(lines, 1) if line.node in names] or [
-        number for number, line in enumerate(lines, 1) if line.node and places[number - 1] in served
-    ]
+    on_lines = {number for number, line in enumerate(lines, 1) if line.node and places[number - 1] in served}
+    uses = Counter(line.node for line in lines)  # a subgraph uses names again
+    named = [number for number, line in enumerate(lines, 1) if line.node in names]
+    own = [number for number in named if uses[lines[number - 1].node] == 1 or number in on_lines] or sorted(on_lines)
     ran = {line.location: list(line.kernels) for line in review.graphs.model_lines}
     kernels = {number: ran[place] for number, place in enumerate(places, 1) if place in ran}
     return Listing(title, PYTHON, code, places, own=own, kernels=kernels)

@@ -43,19 +43,41 @@ class CallNodes:
         # A library call also lists the views that lead to it. Its own node is the last.
         part = slice(-1 if step.kind == "extern" else 0, None)
         unlisted = self._unlisted(step)[part]
-        own_lines = {node.location for node in unlisted}
+        own_lines = {node.location for node in unlisted} or self._possible_lines(step)
         near = {*step.nodes, *(name for use in step.reads for name in self._listed.get(use.writer or 0, ()))}
 
         def evidence(node: FxNode) -> tuple[bool, bool, int, bool]:
-            """Ranks the nodes of one name. The first sign is exact, and the rest serve where it is unknown."""
+            """Ranks the nodes of one name. Each later sign serves where the earlier ones leave a choice."""
             has_op = bool(node.function) and any(node.function in op for op in step.ops[part])
             lacks_op = node.function in self._by_function and not has_op
             return node.location in own_lines, not lacks_op, len(node.neighbours & near), has_op
 
-        choices = [self._named[name] for name in step.nodes if name in self._named][part]
-        nodes = [max(among, key=evidence) if len(among) > 1 else among[0] for among in choices]
+        choices = [self._named[name] for name in step.nodes if name in self._named]
+        # A name is listed once, so the call's own stands earlier if a node that leads to it has the same.
+        if step.kind == "extern" and self._ambiguous.intersection(step.nodes):
+            choices = [among for among in choices if any(node.location in own_lines for node in among)] or choices
+        nodes = [max(among, key=evidence) if len(among) > 1 else among[0] for among in choices[part]]
         listed_lines = {node.location for node in nodes}
         return (*nodes, *(node for node in unlisted if node.location not in listed_lines))[part]
+
+    def _possible_lines(self, step: ProgramCall) -> set[Location]:
+        """The output code alone tells this much, so it holds for a graph that was compiled outside any trace."""
+        if step.kind != "extern":
+            return self._mapped_lines(step)
+        # A pass names an `mm` of its own `mm_default`. A reader often starts with a view on the call's line.
+        lines = {line for ending in ("", "_default") for line in self._by_function.get(step.name + ending, ())}
+        return lines & self._readers_lines[step.line] or lines
+
+    def _mapped_lines(self, step: ProgramCall) -> set[Location]:
+        return {self._aten[name].location for name in step.mapped if name in self._aten}
+
+    @cached_property
+    def _readers_lines(self) -> dict[int | None, set[Location]]:
+        lines: dict[int | None, set[Location]] = defaultdict(set)
+        for step in self._steps:
+            for use in step.reads:
+                lines[use.writer] |= self._mapped_lines(step)
+        return lines
 
     def _unlisted(self, step: ProgramCall) -> list[FxNode]:
         """Gives a call's post-grad nodes where its comment does not settle them."""
@@ -65,7 +87,7 @@ class CallNodes:
         if is_doubtful and (computed := self._computed.get(step.line)):
             return computed
         # Failing that, an op may have only one line in the graph.
-        ops = step.ops if self._is_partial or not step.nodes else ()
+        ops = (step.name,) if is_wrapped else step.ops if self._is_partial or not step.nodes else ()
         by_op = (self._by_function.get(op.partition(".")[2], {}) for op in ops)
         return [node for nodes in by_op if len(nodes) == 1 for node in nodes.values()]
 

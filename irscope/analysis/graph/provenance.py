@@ -143,9 +143,12 @@ class Provenance:
             if line.origin and line.code:
                 fresh[line.origin.function, line.code].append(line.origin)
         node_lines = {}
-        for line in fx.lines(self.trace.texts[program.post_grad]):
-            if line.node and (then := line.origin):
-                now = fresh.get((then.function, line.code)) or [then]
+        nodes = [line for line in fx.lines(self.trace.texts[program.post_grad]) if line.node]
+        for line, following in zip(nodes, [*nodes[1:], fx.FxLine()]):
+            # The wrapper of a checkpoint's random op has no line, but the result that is taken from it has.
+            placed = following if line.origin is None and following.function == "getitem" else line
+            if line.node and (then := placed.origin):
+                now = fresh.get((then.function, placed.code)) or [then]
                 nearest = min(now, key=lambda location: (location.file != then.file, abs(location.line - then.line)))
                 node_lines[line.node] = nearest.location
         return node_lines

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from irscope.analysis.graph.provenance import Provenance
 from irscope.ir import fx
 from irscope.store.reader import read_trace
+from irscope.views.pages import kernel_pages
+from irscope.views.review import Review
 from tests.support import ROOT, SCRIPTS, irscope, line_of
 
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -41,6 +43,22 @@ def test_checkpoints_that_share_names_keep_their_own_lines(tmp_path):
     expected = [[line_of(script, f"# {name}")] for name in (*order, "second function", "second matmul")]
     for traced in (trace, without_notes(trace)):
         assert [[line.line for line in origin.lines] for origin in origins(traced, False)] == expected
+
+
+@pytest.mark.slow
+def test_library_calls_in_a_checkpoint_have_their_lines_without_the_buffers_nodes(tmp_path):
+    script = SCRIPTS / "checkpointed_attention.py"
+    irscope("trace", "--target", "sm_90", "--values", "off", "--op-map", "none", script, cwd=tmp_path)
+    trace = read_trace(tmp_path / "checkpointed_attention.irscope")
+    calls = [origin for origin in origins(without_notes(trace), False) if origin.step.kind == "extern"]
+    expected = [[line_of(script, f"# {name}")] for name in ("attention", "inner layer", "outer layer")]
+    assert [[line.line for line in origin.lines] for origin in calls] == expected
+
+    review = Review(trace)
+    pages = {kernel.name: page for kernel in trace.kernels for page in kernel_pages(review, kernel) if page.key == "fx"}
+    [graph] = [page.load() for name, page in pages.items() if "cos" in name]
+    outer = line_of(script, "# outer layer")
+    assert [graph.places[number - 1].line for number in graph.own] == [outer, outer + 1]
 
 
 def test_a_recomputed_node_is_not_taken_for_the_backward_graphs_node_of_that_name():
